@@ -41,6 +41,10 @@ enum Verb {
     },
     /// Runs the linters and the tests
     Test(pagoda::test::Arguments),
+    /// Runs a mixed, self-checking load for a long time, or boots many times in a row
+    Soak(pagoda::soak::Arguments),
+    /// Starts, checks and solves the labs
+    Lab(pagoda::lab::Arguments),
     /// Measures each mechanism, on against off
     Bench(bench::Arguments),
     /// Runs a program, and models what its address translation would cost
@@ -121,6 +125,8 @@ fn perform(matches: ArgMatches) -> Result<u8> {
             let source = matches.subcommand().and_then(|(_, test)| test.value_source("arch"));
             pagoda::test::run(&arguments, source == Some(ValueSource::CommandLine))
         }
+        Verb::Soak(arguments) => pagoda::soak::run(&arguments),
+        Verb::Lab(arguments) => pagoda::lab::run(&arguments),
         Verb::Compare { old, new } => bench::compare(&old, &new).map(|()| 0),
         Verb::Package(arguments) => package::run(&arguments).map(|()| 0),
         Verb::Setup { arch } => {

@@ -5,6 +5,7 @@ use pagoda::options::Arch;
 /// By a part of their names. Each needs a build of its own, or repeats a test that does run.
 const EVERYWHERE: &[&str] = &[
     "release::",
+    "lengthy::",
     "linux::bench::",
     "linux::exhaustion",
     "linux::image::",

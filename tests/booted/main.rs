@@ -10,6 +10,7 @@ mod archives;
 mod bench;
 mod bochs;
 mod c;
+mod debugger;
 mod dvmt;
 mod errors;
 mod files;
@@ -18,7 +19,9 @@ mod hardware;
 mod harness;
 mod host;
 mod images;
+mod inspect;
 mod kernel;
+mod labs;
 mod lifetime;
 mod long;
 mod pressure;
@@ -26,11 +29,13 @@ mod programs;
 mod runner;
 mod setup;
 mod simulate;
+mod soak;
 mod streams;
 mod swap_devices;
 mod targets;
 mod terminal;
 mod test_box;
+mod trace;
 mod userspace;
 
 use harness::Suite;
@@ -60,6 +65,11 @@ fn add(suite: &mut Suite) {
     apps::add(suite);
     simulate::add(suite);
     bochs::add(suite);
+    inspect::add(suite);
+    trace::add(suite);
+    debugger::add(suite);
+    labs::add(suite);
+    soak::add(suite);
     if suite.arch == Arch::X86_64 {
         setup::add(suite);
     }

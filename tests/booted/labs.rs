@@ -1,0 +1,5 @@
+//! Nothing yet.
+
+use crate::harness::Suite;
+
+pub fn add(_suite: &mut Suite) {}
