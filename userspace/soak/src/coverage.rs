@@ -1,0 +1,54 @@
+//! The counters that show that the load has reached each mechanism.
+
+use alloc::vec::Vec;
+
+use pagoda_runtime::vm::{self, Counter, Counters, Setting};
+use pagoda_runtime::{println, thread};
+
+use crate::plan::Plan;
+
+/// Each group is excused if its setting is held at anything but the default.
+const MECHANISMS: &[(Option<Setting>, &[Counter])] = {
+    use Counter::*;
+    &[
+        (None, &[CowCopies, FileFaults, PagesEvicted, MajorFaults]),
+        (Some(Setting::Shootdown), &[ShootdownsLazy]),
+        (Some(Setting::Fork), &[TablesShared, TablesUnshared]),
+        (Some(Setting::TlbShare), &[GroupsFounded, GroupsLeft]),
+        (Some(Setting::Dvmt), &[DvmtUpcalls, IpcCalls, DvmtInserts, DvmtSwapIns]),
+        (Some(Setting::Reserve), &[ReservationsMade, ReservationHits, ReservedPagesReturned]),
+    ]
+};
+
+pub struct Coverage {
+    expected: Vec<Counter>,
+    start: Counters,
+}
+
+impl Coverage {
+    pub fn begin(plan: &Plan) -> Self {
+        let is_off = |setting: Setting| {
+            let value = setting.parse(&vm::get(setting).unwrap()).ok();
+            plan.held[setting as usize] && value != Some(setting.default_value())
+        };
+        let mechanisms = MECHANISMS.iter().filter(|(setting, _)| !setting.is_some_and(is_off));
+        let mut expected = Vec::from_iter(mechanisms.flat_map(|it| it.1).copied());
+        if thread::cpus().unwrap().len() == 1 {
+            expected.retain(|&counter| counter != Counter::ShootdownsLazy);
+        }
+        Self { expected, start: Counters::system().unwrap() }
+    }
+
+    fn growth(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let now = Counters::system().unwrap();
+        self.expected.iter().map(move |&it| (it.name(), now.since(&self.start, it).unwrap()))
+    }
+
+    pub fn unmoved(&self) -> Vec<&'static str> {
+        self.growth().filter(|&(_, growth)| growth == 0).map(|(name, _)| name).collect()
+    }
+
+    pub fn print(&self) {
+        self.growth().for_each(|(name, growth)| println!("{growth:>12} {name}"));
+    }
+}

@@ -1,0 +1,95 @@
+//! Files and shared memory: mappings and calls must agree, and truncation must reach every process.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use pagoda_runtime::io::{Fd, OwnedFd};
+use pagoda_runtime::linux::MADV_DONTNEED;
+use pagoda_runtime::memory::{Memory, PAGE_SIZE, READ_WRITE};
+
+use crate::calls::{self, bytes};
+use crate::ledger::Ledger;
+use crate::round::{Round, reap};
+use crate::tally::Tally;
+use crate::trapdoor::{self, Trapdoor};
+
+const PAGES: usize = 48;
+
+pub fn work(mut round: Round) {
+    let tallied = Memory::shared(16 * PAGE_SIZE).unwrap();
+    let truncated = calls::new_file(trapdoor::PAGES);
+    let vanishing = map_shared(*truncated, trapdoor::PAGES);
+    let trapdoor = Trapdoor::new(&vanishing);
+    let readers = [1, 2].map(|seat| {
+        round.fork(|mut round| {
+            let mut tally = Tally::new(&tallied, seat);
+            round.repeat(|round| {
+                tally.visit(round);
+                trapdoor.peek(&vanishing, round);
+                if round.one_in(64) {
+                    calls::replace_with_file(&vanishing, *truncated);
+                    tallied.discard().unwrap();
+                }
+            });
+        })
+    });
+    let (mut tally, mut views) = (Tally::new(&tallied, 0), Views::new());
+    round.repeat(|round| {
+        tally.visit(round);
+        views.churn(round);
+        trapdoor.renew(&vanishing, || {
+            calls::resize(*truncated, 0);
+            calls::resize(*truncated, trapdoor::PAGES);
+        });
+    });
+    readers.into_iter().for_each(reap);
+}
+
+fn map_shared(file: Fd, pages: usize) -> Memory {
+    let memory = Memory::anonymous(pages * PAGE_SIZE).unwrap();
+    calls::replace_with_file(&memory, file);
+    memory
+}
+
+/// One file, seen in three ways.
+struct Views {
+    file: OwnedFd,
+    shared: Ledger,
+    private: Memory,
+}
+
+impl Views {
+    fn new() -> Self {
+        let file = calls::new_file(PAGES);
+        let private = Memory::file(*file, PAGES * PAGE_SIZE, READ_WRITE).unwrap();
+        Self { shared: Ledger::new(map_shared(*file, PAGES)), private, file }
+    }
+
+    fn churn(&mut self, round: &mut Round) {
+        let pages = round.part_of(PAGES, 12);
+        let page = pages.start;
+        match round.dice.u32(..10) {
+            0 => {
+                // Private copies go too.
+                self.private.page(page).store(1, Relaxed);
+                calls::resize(*self.file, page);
+                calls::resize(*self.file, PAGES);
+                self.shared.expect_zeros(page..PAGES);
+            }
+            1 => {
+                self.private.page(page).store(1, Relaxed);
+                self.shared.check(pages.clone());
+                self.private.advise(bytes(&pages), MADV_DONTNEED).unwrap();
+            }
+            2 => self.shared.memory.relocate().unwrap(),
+            3 => self.private.relocate().unwrap(),
+            4 => self.shared.copy_through_a_pipe(round.dice.usize(..PAGES), page),
+            5 => reap(round.fork(|_| self.shared.check_view(&self.private, 0..PAGES))),
+            _ => pages.clone().for_each(|page| self.shared.write(page, round)),
+        }
+        self.shared.check(pages.clone());
+        self.shared.check_view(&self.private, pages);
+        let mut word = [0; size_of::<usize>()];
+        assert_eq!(self.file.read_at(&mut word, (page * PAGE_SIZE) as u64), Ok(word.len()));
+        assert_eq!(usize::from_ne_bytes(word), self.shared.value(page), "`read` disagrees");
+    }
+}

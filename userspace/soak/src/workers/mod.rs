@@ -1,0 +1,27 @@
+//! The workers. Each module's `work` is one round.
+
+mod files;
+mod forks;
+mod kills;
+mod pressure;
+mod regions;
+mod reservations;
+pub mod settings;
+mod threads;
+mod zygote;
+
+use crate::round::Round;
+
+pub type Work = fn(Round);
+
+pub const ALL: &[(&str, Work)] = &[
+    ("threads", threads::work),
+    ("forks", forks::work),
+    ("files", files::work),
+    ("zygote", zygote::work),
+    ("regions", regions::work),
+    ("reservations", reservations::work),
+    ("pressure", pressure::work),
+    ("kills", kills::work),
+    ("settings", settings::work),
+];
