@@ -3,11 +3,12 @@
 
 use alloc::vec::Vec;
 use core::mem::ManuallyDrop;
+use core::time::Duration;
 
 use pagoda_abi::calls::zygote_area;
 use pagoda_runtime::linux::{PROT_EXEC, PROT_READ};
 use pagoda_runtime::memory::PAGE_SIZE;
-use pagoda_runtime::{thread, zygote};
+use pagoda_runtime::{thread, time, zygote};
 use pagoda_zygote::Code;
 
 use crate::ledger::Ledger;
@@ -46,7 +47,10 @@ impl Library {
 pub fn work(mut round: Round) {
     let outsider = round.fork(|mut round| {
         let own = Library::load(&mut round);
-        round.repeat(|round| own.run(round));
+        round.repeat(|round| {
+            own.run(round);
+            time::sleep(Duration::from_micros(500));
+        });
     });
     zygote::begin().unwrap();
     let (library, mut heap) = (Library::load(&mut round), Ledger::anonymous(64));
