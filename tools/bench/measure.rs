@@ -123,6 +123,9 @@ fn lay_out(benchmark: Benchmark, given: &Options) -> Result<Table> {
         Kernel::Linux if benchmark.needs_pagoda => {
             skipped.push("Linux, which cannot run it".into())
         }
+        Kernel::Linux if options.icount && options.smp > 1 => {
+            skipped.push("Linux, which does not start on several CPUs under --icount".into())
+        }
         Kernel::Linux => {
             let linux = Options { kernel: Kernel::Linux, settings: Vec::new(), ..options.clone() };
             columns.extend(benchmark.linux_sides.iter().map(|it| column(it, linux.clone())));

@@ -91,6 +91,12 @@ impl Arguments {
         axes::points(&self.sweep).into_iter().map(at_point).collect()
     }
 
+    fn save(&self, tables: &[results::Table]) -> Result<()> {
+        let mut document = json::document(tables);
+        document["host"] = json::host(&self.options);
+        self.outputs.write(&format!("{document:#}\n"))
+    }
+
     fn convert(&self, saved: &Path) -> Result<()> {
         ensure!(self.options == Options::default(), "--from boots no machine to give options to");
         ensure!(self.outputs != Outputs::default(), "--from needs --html, --csv or --plot");
@@ -118,15 +124,18 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             progress.show(number, of, what);
         });
         drop(progress);
-        let measured = measured?;
+        let measured = match measured {
+            Ok(measured) => measured,
+            Err(error) if tables.is_empty() => return Err(error),
+            // The groups that are done may have taken a long time.
+            Err(error) => return arguments.save(&tables).and(Err(error)),
+        };
         let texts = Vec::from_iter(measured.iter().map(text::render));
         writeln!(io::stdout(), "== {group} ==\n\n{}", texts.join("\n"))?;
         tables.extend(measured);
     }
     writeln!(io::stdout(), "{}", text::LEGEND)?;
-    let mut document = json::document(&tables);
-    document["host"] = json::host(&arguments.options);
-    arguments.outputs.write(&format!("{document:#}\n"))?;
+    arguments.save(&tables)?;
     ensure!(tables.iter().any(|table| !table.columns.is_empty()), "every benchmark was skipped");
     say!("measured in {:.0} s", start.elapsed().as_secs_f64());
     Ok(())
