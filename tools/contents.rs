@@ -98,6 +98,9 @@ impl Spec {
         if self.options.stats {
             put(job::COUNTERS, "".as_ref());
         }
+        if !self.options.trace.is_empty() {
+            put(job::TRACE, "".as_ref());
+        }
         if let Some([rows, columns]) = self.options.terminal {
             put(job::PSEUDO_TERMINAL, format!("{rows} {columns}").as_ref());
         }

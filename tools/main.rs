@@ -49,6 +49,8 @@ enum Verb {
     Bench(bench::Arguments),
     /// Runs a program, and models what its address translation would cost
     Simulate(simulate::Arguments),
+    /// Makes the page of a trace that `run --trace` saved for Perfetto
+    Trace(pagoda::trace::Arguments),
     /// Puts two runs that `bench --json` saved side by side
     Compare { old: PathBuf, new: PathBuf },
     /// Packs the command with finished kernels, for a host without Rust
@@ -114,6 +116,7 @@ fn perform(matches: ArgMatches) -> Result<u8> {
     if given.is_some_and(|(_, it)| it.value_source("accel") == Some(ValueSource::CommandLine)) {
         pagoda::machine::always_tell_of_fallback();
     }
+    refuse_options_of_run(&matches)?;
     match arguments.verb {
         Verb::Run { options, command } if command.is_empty() => {
             run(&Spec::new(Options { terminal: pagoda::terminal::size(), ..options }, ["sh"]))
@@ -127,6 +130,7 @@ fn perform(matches: ArgMatches) -> Result<u8> {
         }
         Verb::Soak(arguments) => pagoda::soak::run(&arguments),
         Verb::Lab(arguments) => pagoda::lab::run(&arguments),
+        Verb::Trace(arguments) => pagoda::trace::run(&arguments).map(|()| 0),
         Verb::Compare { old, new } => bench::compare(&old, &new).map(|()| 0),
         Verb::Package(arguments) => package::run(&arguments).map(|()| 0),
         Verb::Setup { arch } => {
@@ -135,6 +139,18 @@ fn perform(matches: ArgMatches) -> Result<u8> {
         Verb::Doctor { arch } => setup::doctor(arch).map(|usable| u8::from(!usable)),
         Verb::Image(arguments) => pagoda::image::run(&arguments).map(|()| 0),
         Verb::Report(arguments) => pagoda::report::run(&arguments),
+    }
+}
+
+/// They describe a machine, but make sense only for one boot that someone watches.
+fn refuse_options_of_run(matches: &ArgMatches) -> Result<()> {
+    let Some((verb, given)) = matches.subcommand().filter(|(verb, _)| *verb != "run") else {
+        return Ok(());
+    };
+    let mut ids = given.ids().map(clap::Id::as_str).filter(|id| ["gdb", "trace"].contains(id));
+    match ids.find(|id| given.value_source(id) == Some(ValueSource::CommandLine)) {
+        Some(option) => bail!("--{option} is for run, not {verb}"),
+        None => Ok(()),
     }
 }
 

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use pagoda_abi::settings::{self, Setting};
@@ -80,10 +80,12 @@ pub struct Options {
     pub loader: crate::image::LoaderOptions,
     #[command(flatten)]
     pub host: crate::machine::HostOptions,
-    #[arg(long, hide = true)]
+    /// Waits for a debugger, and prints the command that attaches it; for `run`
+    #[arg(long)]
     pub gdb: bool,
-    #[arg(long, hide = true)]
-    pub trace: Option<PathBuf>,
+    /// Records the kernel's events for Perfetto, or in a page if FILE ends in .html; for `run`; repeats
+    #[arg(long, value_name = "FILE")]
+    pub trace: Vec<PathBuf>,
     /// The rows and columns of the terminal that the program gets in place of pipes.
     #[arg(skip)]
     pub terminal: Option<[u16; 2]>,
@@ -149,14 +151,18 @@ impl Options {
         self.mem / MIB + self.swap_ram() / MIB
     }
 
-    /// Refuses what is not implemented, and options that contradict each other.
+    /// Refuses options that contradict each other.
     pub fn check(&self) -> Result<()> {
-        let absent = [(self.gdb, "--gdb"), (self.trace.is_some(), "--trace")];
-        if let Some((_, option)) = absent.iter().find(|(given, _)| *given) {
-            bail!("{option} is not implemented");
-        }
         let linux = self.kernel == Kernel::Linux;
+        ensure!(!linux || self.trace.is_empty(), "--trace needs --kernel pagoda");
+        ensure!(!linux || !self.gdb, "--gdb needs --kernel pagoda");
+        let events = self.settings.iter().rfind(|it| it.0 == Setting::TraceEvents);
+        let keeps_none = events.is_some_and(|it| it.1 == 0);
+        ensure!(!keeps_none || self.trace.is_empty(), "--trace needs trace_events above 0");
         ensure!(!linux || self.settings.is_empty(), "--set does not apply to --kernel linux");
+        // It never gets as far as init.
+        let counts_several = self.icount && self.smp > 1;
+        ensure!(!linux || !counts_several, "--kernel linux with --icount needs --smp 1");
         let is_scratch = matches!(self.swap, None | Some(Swap::Temporary(_)));
         ensure!(!linux || is_scratch, "--kernel linux takes only --swap SIZE");
         let sets_ram = self.settings.iter().any(|it| it.0 == Setting::SwapRamMib);
@@ -177,6 +183,7 @@ impl Options {
         if self.machine == Emulator::Bochs {
             ensure!(!linux, "--kernel linux needs --machine qemu");
             ensure!(!self.icount, "--icount needs --machine qemu");
+            ensure!(!self.gdb, "--gdb needs --machine qemu");
             ensure!(self.accel == Accel::Auto, "--accel needs --machine qemu");
         }
         crate::machine::check(self)

@@ -14,7 +14,7 @@ use crate::options::{Emulator, Kernel, Options};
 use crate::relay::{self, Event};
 use crate::scratch::Scratch;
 use crate::setup::{self, Need};
-use crate::{copy_out, guest, machine};
+use crate::{copy_out, debugger, guest, machine, quote, say, trace};
 
 pub use crate::machine::accelerator;
 pub use crate::program::Unrunnable;
@@ -102,13 +102,19 @@ impl Spec {
         let options = &self.options;
         options.check()?;
         options.copy_out.iter().try_for_each(copy_out::Request::check)?;
+        options.trace.iter().try_for_each(|path| crate::bench::check_writable(path))?;
         accelerator(options)?;
         setup::ensure(&self.needs())?;
         let archive = self.archive(streams.stderr.is_none())?;
         let kernel = self.kernel()?;
         let scratch = Scratch::new()?;
         archive.save(&scratch.path().join(machine::ARCHIVE))?;
-        let (_emulator, line) = machine::start(options, &kernel, &scratch)?;
+        let (mut emulator, line) = machine::start(options, &kernel, &scratch)?;
+        if options.gdb
+            && let Some(port) = machine::debugger_port(&mut emulator, &scratch)?
+        {
+            say!("waiting; attach with\n{}", debugger::command(self, &archive, &kernel, port)?);
+        }
         let _loan = options.terminal.map(|_| crate::terminal::Loan::new()).transpose()?;
         self.follow(&relay::start(line, streams), &kernel, &scratch, tell_of_kills)
     }
@@ -141,8 +147,10 @@ impl Spec {
     ) -> Result<Outcome> {
         let start = Instant::now();
         let deadline = self.options.timeout.map(|limit| start + limit);
-        // Set while only the kernel is at work.
-        let mut kernel_deadline = Some(start + KERNEL_LIMIT);
+        // Set while only the kernel is at work, unless a debugger may hold it.
+        let patience = || (!self.options.gdb).then(|| Instant::now() + KERNEL_LIMIT);
+        let mut kernel_deadline = patience();
+        let mut records = Vec::new();
         let mut log = KernelLog::default();
         let (mut counters, mut unsupported) = (Vec::new(), Vec::new());
         let (mut files, mut not_copied) = (copy_out::Receiver::new(&self.options.copy_out), vec![]);
@@ -172,6 +180,7 @@ impl Spec {
             match event {
                 Ok(Event::Frame(Kind::Ready, _)) => kernel_deadline = None,
                 Ok(Event::Frame(Kind::Counters, bytes)) => counters.extend(bytes),
+                Ok(Event::Frame(Kind::Trace, bytes)) => records.extend(bytes),
                 Ok(Event::Frame(Kind::Unsupported, bytes)) => unsupported.extend(bytes),
                 Ok(Event::Frame(
                     kind @ (Kind::Folder | Kind::File | Kind::Content | Kind::NotCopied),
@@ -183,7 +192,7 @@ impl Spec {
                     if self.options.kernel == Kernel::Linux {
                         break ended?;
                     }
-                    (end, kernel_deadline) = (Some(ended), Some(Instant::now() + KERNEL_LIMIT));
+                    (end, kernel_deadline) = (Some(ended), patience());
                 }
                 Ok(Event::Log(line)) => {
                     let line = kernel_log::symbolise(line, kernel);
@@ -220,6 +229,7 @@ impl Spec {
                 },
             }
         };
+        self.save_trace(end, &records)?;
         Ok(Outcome {
             end,
             counters: parse_counts(&counters),
@@ -228,6 +238,18 @@ impl Spec {
             log: log.text(),
             elapsed: start.elapsed(),
         })
+    }
+
+    fn save_trace(&self, end: End, records: &[u8]) -> Result<()> {
+        match end {
+            _ if self.options.trace.is_empty() => {}
+            End::TimedOut => say!("no trace: the guest sends it when the program has ended"),
+            _ => {
+                let command = Vec::from_iter(self.command.iter().map(quote)).join(" ");
+                trace::save(&self.options, command, records)?;
+            }
+        }
+        Ok(())
     }
 
     /// The meaning of init's last frame.

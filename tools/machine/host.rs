@@ -2,16 +2,11 @@
 
 use std::ffi::OsString;
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use serde_json::json;
 
 use super::monitor::Monitor;
-use crate::scratch::{Member, Scratch};
-
-const CONNECT_ROUNDS: usize = 3000;
 
 #[derive(Args, Clone, Debug, Default, PartialEq)]
 pub struct HostOptions {
@@ -46,35 +41,19 @@ impl HostOptions {
         if self.host_pages == HostPages::Small {
             system::forbid_huge_pages().context("--host-pages 4k")?;
         }
-        if !self.pin.is_empty() {
-            qemu.arg("-S");
-        }
         qemu.args(&self.qemu_arguments);
         Ok(())
     }
 
-    /// Pins the CPUs of a QEMU that is waiting for this, and lets it run.
-    pub(super) fn pin(&self, qemu: &mut Member, scratch: &Scratch) -> Result<()> {
-        if self.pin.is_empty() {
-            return Ok(());
-        }
-        for _ in 0..CONNECT_ROUNDS {
-            if let Ok(mut monitor) = Monitor::connect(scratch) {
-                let threads = monitor.threads()?;
-                let are_apart = threads.windows(2).all(|pair| pair[0] != pair[1]);
-                ensure!(are_apart, "--pin: QEMU runs all these CPUs on one thread");
-                for (&thread, &cpu) in threads.iter().zip(&self.pin) {
-                    system::pin(thread, cpu.into())
-                        .with_context(|| format!("--pin: cannot use host CPU {cpu}"))?;
-                }
-                return monitor.ask("cont", json!({})).map(drop);
-            }
-            // If it has ended, its own complaint is the better one.
-            if qemu.wait_at_most(Duration::from_millis(10))?.is_some() {
-                return Ok(());
-            }
-        }
-        bail!("--pin: cannot reach QEMU's monitor")
+    /// Pins the CPUs of a QEMU that has not let them run yet.
+    pub(super) fn pin(&self, monitor: &mut Monitor) -> Result<()> {
+        let threads = monitor.threads()?;
+        let are_apart = threads.windows(2).all(|pair| pair[0] != pair[1]);
+        ensure!(are_apart, "--pin: QEMU runs all these CPUs on one thread");
+        threads.iter().zip(&self.pin).try_for_each(|(&thread, &cpu)| {
+            system::pin(thread, cpu.into())
+                .with_context(|| format!("--pin: cannot use host CPU {cpu}"))
+        })
     }
 }
 

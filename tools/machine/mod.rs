@@ -22,7 +22,7 @@ use crate::{quote, say};
 pub use firmware::{missing_firmware, uefi_firmware};
 pub use host::HostOptions;
 pub use kvm::{accelerator, always_tell_of_fallback, kvm_obstacle, try_accelerator};
-pub use monitor::whereabouts;
+pub use monitor::{debugger_port, whereabouts};
 pub use qemu::{LINUX_BASELINE, LINUX_TERMINAL};
 
 /// The archive's name in the scratch folder, where the emulator runs.
@@ -86,7 +86,8 @@ fn spawn(command: &mut Command, options: &Options, scratch: &Scratch) -> Result<
 /// Pagoda's command line. The last value given for a key wins.
 pub fn settings(options: &Options) -> String {
     let ram = Assignment(Setting::SwapRamMib, (options.swap_ram() / MIB) as u32);
-    let all = options.settings.iter().chain(Some(&ram).filter(|ram| ram.1 > 0));
+    let trace = crate::trace::setting(options);
+    let all = trace.iter().chain(&options.settings).chain(Some(&ram).filter(|ram| ram.1 > 0));
     let by_key = all.map(|it| (it.0.key(), it.to_string()));
     Vec::from_iter(std::collections::BTreeMap::from_iter(by_key).into_values()).join(" ")
 }

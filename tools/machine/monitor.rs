@@ -9,10 +9,18 @@ use serde_json::{Value, json};
 
 use crate::kernel_log::WAS_AT;
 use crate::options::{Arch, Emulator, Kernel, Options};
-use crate::scratch::Scratch;
+use crate::scratch::{Member, Scratch};
 
 const SOCKET: &str = "monitor";
 pub const ARGUMENTS: [&str; 2] = ["-qmp", "unix:monitor,server=on,wait=off"];
+/// The system chooses a free port, which [`debugger_port`] learns.
+pub const DEBUGGER_ARGUMENTS: [&str; 4] = [
+    "-chardev",
+    "socket,id=gdb,host=127.0.0.1,port=0,server=on,wait=off,nodelay=on",
+    "-gdb",
+    "chardev:gdb",
+];
+const CONNECT_ROUNDS: usize = 3000;
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 const DEEPEST_BACKTRACE: usize = 48;
 
@@ -24,6 +32,19 @@ impl Monitor {
         socket.set_read_timeout(Some(ANSWER_LIMIT))?;
         let mut monitor = Self(BufReader::new(socket));
         monitor.ask("qmp_capabilities", json!({})).map(|_| monitor)
+    }
+
+    /// Waits for a QEMU that has just been started. `None` if it ends: its own complaint is the better one.
+    pub fn of_new(qemu: &mut Member, scratch: &Scratch) -> Result<Option<Self>> {
+        for _ in 0..CONNECT_ROUNDS {
+            if let Ok(monitor) = Self::connect(scratch) {
+                return Ok(Some(monitor));
+            }
+            if qemu.wait_at_most(Duration::from_millis(10))?.is_some() {
+                return Ok(None);
+            }
+        }
+        bail!("cannot reach QEMU's monitor")
     }
 
     pub fn ask(&mut self, command: &str, arguments: Value) -> Result<Value> {
@@ -86,6 +107,17 @@ impl Monitor {
         }
         Ok(addresses)
     }
+}
+
+pub fn debugger_port(qemu: &mut Member, scratch: &Scratch) -> Result<Option<u16>> {
+    let Some(mut monitor) = Monitor::of_new(qemu, scratch)? else { return Ok(None) };
+    let devices = monitor.ask("query-chardev", json!({}))?;
+    let port = || {
+        let device = devices.as_array()?.iter().find(|device| device["label"] == "gdb")?;
+        let (_, rest) = device["filename"].as_str()?.split_once("127.0.0.1:")?;
+        rest.split(',').next()?.parse().ok()
+    };
+    port().context("QEMU names no port for gdb").map(Some)
 }
 
 /// Stops the machine, and gives a line for each CPU, as the kernel would in a panic.

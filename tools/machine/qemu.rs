@@ -59,6 +59,13 @@ pub fn start(options: &Options, kernel: &Path, scratch: &Scratch) -> Result<(Mem
         Boot::Direct => load_directly(&mut qemu, options, kernel, &command_line, scratch)?,
         _ => firmware::boot(&mut qemu, options, kernel, command_line, scratch)?,
     }
+    let pins = !options.host.pin.is_empty();
+    if pins || options.gdb {
+        qemu.arg("-S");
+    }
+    if options.gdb {
+        qemu.args(monitor::DEBUGGER_ARGUMENTS);
+    }
     options.host.prepare(&mut qemu)?;
     let ((its_input, input), (output, its_output)) = (io::pipe()?, io::pipe()?);
     let (messages, its_messages) = io::pipe()?;
@@ -70,7 +77,12 @@ pub fn start(options: &Options, kernel: &Path, scratch: &Scratch) -> Result<(Mem
         messages: Box::new(super::lines(messages)),
     };
     let mut emulator = super::spawn(&mut qemu, options, scratch)?;
-    options.host.pin(&mut emulator, scratch)?;
+    if pins && let Some(mut monitor) = monitor::Monitor::of_new(&mut emulator, scratch)? {
+        options.host.pin(&mut monitor)?;
+        if !options.gdb {
+            monitor.ask("cont", serde_json::json!({}))?;
+        }
+    }
     Ok((emulator, line))
 }
 

@@ -121,6 +121,9 @@ pub const PHASE_WARM: usize = 1;
 /// Counts from zero. The report is of the last such phase.
 pub const PHASE_COUNT: usize = 2;
 
+/// `(*mut Record, capacity) -> count`: stops tracing, and takes the next records out. Only init may.
+pub const TRACE_TAKE: usize = BASE + 0x80;
+
 /// Where zygotes' libraries go. The address search keeps other mappings out while it can.
 /// It is the second quarter of user memory: `end` is the end of user memory, rounded up to a
 /// power of two (2⁴⁷ on x86-64, 2⁴⁸ on AArch64, 2³¹ on ARMv7).

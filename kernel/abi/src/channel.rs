@@ -50,13 +50,16 @@ pub enum Kind {
     Content,
     /// From init: an [`Entry`] for what could not be copied out.
     NotCopied,
+    /// From init: whole [records](crate::trace::Record) of the trace.
+    Trace,
 }
 
 impl Kind {
     fn from_byte(byte: u8) -> Option<Self> {
         use Kind::*;
         let all = [Ready, Stdout, Stderr, Stdin, Counters, Unsupported, Exited, Killed, NotStarted];
-        all.into_iter().chain([Folder, File, Content, NotCopied]).find(|&kind| kind as u8 == byte)
+        let mut all = all.into_iter().chain([Folder, File, Content, NotCopied, Trace]);
+        all.find(|&kind| kind as u8 == byte)
     }
 }
 
@@ -201,6 +204,8 @@ pub mod job {
     pub const DIRECTORY: u8 = b'd';
     /// Send the counters at the end.
     pub const COUNTERS: u8 = b'c';
+    /// Send the trace at the end.
+    pub const TRACE: u8 = b'e';
     /// Give stderr the same pipe as stdout, which keeps the two in order.
     pub const ONE_OUTPUT: u8 = b'o';
     /// Give the program a terminal of `ROWS COLUMNS` in place of pipes.

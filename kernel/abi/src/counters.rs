@@ -106,5 +106,6 @@ counters! {
     ContextSwitches "context_switches" "switches between threads",
     IpcCalls "ipc_calls" "calls on endpoints",
     UnsupportedCalls "syscall_unsupported" "calls or flags that Pagoda does not implement",
+    TraceDropped "trace_dropped" "events that a full trace ring overwrote",
     OomKills "oom_kill" "processes killed for lack of memory",
 }

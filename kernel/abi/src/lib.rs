@@ -8,3 +8,4 @@ pub mod record;
 pub mod serial;
 pub mod settings;
 pub mod swap;
+pub mod trace;

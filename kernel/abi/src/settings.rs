@@ -105,6 +105,8 @@ settings! {
         "the least that a transfer to or from that RAM takes";
     SwapTimeoutMillis "swap_timeout_ms" AnyTime Number { default: 30_000, min: 1, max: 600_000 },
         "how long a transfer to or from a disk may take";
+    TraceEvents "trace_events" AtBoot Number { default: 0, min: 0, max: 1 << 22 },
+        "the latest events that each CPU keeps for `--trace`, at 40 bytes each; 0 is off";
     Console "console" AtBoot Serial, "the serial port, and its speed";
     Deadline "deadline" AtBoot Number { default: 0, min: 0, max: 10_000_000 },
         "seconds after which the kernel says where each CPU is and panics; 0 is never";

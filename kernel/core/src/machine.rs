@@ -89,6 +89,9 @@ pub unsafe fn init(
     // SAFETY: the caller's promise, and `Once` hands the memory over only once.
     FRAMES.call_once(|| unsafe { Frames::on_nodes(&free, boot.cpu_count, nodes, &settings) });
     VM.try_call_once(|| Vm::new(boot.cpu_count, settings)).or(Err(NO_MEMORY))?;
+    if let events @ 1.. = vm().settings.get(Setting::TraceEvents) as usize {
+        vm().start_trace(events, &free, time::now).or(Err("not enough memory for trace_events"))?;
+    }
     let device: Option<Box<dyn SwapDevice<Kernel>>> = match (swap, boot.disk) {
         (Some(ram), _) => Some(Box::new(ram)),
         // SAFETY: the caller's promise.

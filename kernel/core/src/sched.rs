@@ -16,7 +16,9 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use intrusive_collections::{LinkedList, LinkedListAtomicLink, intrusive_adapter};
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
+use pagoda_abi::trace::Event;
 use pagoda_hal::{CpuSet, Interrupt, Ipi, MAX_CPUS, Mmu, Port};
+use pagoda_vm::trace;
 use spin::Once;
 
 use crate::machine::{cpu_count, spin_until};
@@ -25,7 +27,7 @@ use crate::switch::{self, Execution, Leave, switch_to};
 use crate::sync::Lock;
 use crate::thread::Start;
 use crate::time::{self, MICROSECOND, MILLISECOND};
-use crate::{Native, Thread, console, reclaim, thread, vm};
+use crate::{Kernel, Native, Thread, console, reclaim, thread, vm};
 
 /// How long a thread runs while others wait. Threads that hand the CPU over share one slice.
 pub const TIME_SLICE: u64 = 3 * MILLISECOND;
@@ -246,8 +248,14 @@ pub fn preempt() {
 /// Serves an interrupt that stopped user code, and may run other threads.
 pub fn on_interrupt(interrupt: Interrupt) {
     match interrupt {
-        Interrupt::Timer => tick(),
-        Interrupt::Ipi(Ipi::Shootdown) => return vm().sweep(),
+        Interrupt::Timer => {
+            trace::<Kernel>(0, || Event::Tick {});
+            tick();
+        }
+        Interrupt::Ipi(Ipi::Shootdown) => {
+            trace::<Kernel>(0, || Event::Interrupted {});
+            return vm().sweep();
+        }
         Interrupt::Ipi(Ipi::Reschedule) => keep_ticking(),
         Interrupt::Console => console::on_interrupt(),
         Interrupt::Disk => disk::on_interrupt(),

@@ -24,6 +24,7 @@ mod signal;
 mod system;
 mod task;
 mod time;
+mod trace;
 mod unsupported;
 mod user;
 

@@ -7,13 +7,13 @@ use pagoda_core::ipc::Reply;
 use pagoda_core::{Native, Space, Thread, WaitError, sched, time};
 use pagoda_hal::{Exception, PageFault, Port, Trap, UserContext, VirtAddr};
 
-use crate::arch;
 use crate::dispatch::dispatch;
 use crate::errno::Errno;
 use crate::fs::{FileTable, FsContext};
 use crate::memory::{self, Unresolved};
 use crate::process::{Pid, Process, VforkHold};
 use crate::signal::{AltStack, Next, SigInfo, SigSet, Signal};
+use crate::{arch, trace};
 
 pub type Registers = <Native as Port>::UserContext;
 
@@ -101,7 +101,10 @@ impl Task {
                 Trap::Syscall => self.serve_call(),
                 Trap::PageFault(fault) => self.serve_fault(fault),
                 Trap::Exception(exception) => self.serve_exception(exception),
-                Trap::Interrupt(interrupt) => sched::on_interrupt(interrupt),
+                Trap::Interrupt(interrupt) => {
+                    trace::survey_memory();
+                    sched::on_interrupt(interrupt);
+                }
             }
         }
     }

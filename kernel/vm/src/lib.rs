@@ -42,6 +42,7 @@ mod space;
 mod swap;
 pub mod sync;
 mod table;
+mod trace;
 mod zygote;
 
 use alloc::boxed::Box;
@@ -61,6 +62,7 @@ pub use quota::{Charge, Quota};
 pub use settings::Settings;
 pub use space::{FaultError, LOWEST_ADDRESS, Placement, Policy, Relocation, Space, Usage};
 pub use swap::{Eviction, Evictor, IoError, MAX_SLOTS, MAX_TRANSFER, SwapDevice};
+pub use trace::{is_tracing, trace};
 
 /// A machine together with its one memory system.
 pub trait Machine: Sized + Send + Sync + 'static {
@@ -117,6 +119,7 @@ pub struct Vm<M: Machine> {
     pools: dvmt::Pools<M>,
     groups: zygote::Groups,
     swap: spin::Once<swap::Swap<M>>,
+    tracer: spin::Once<trace::Tracer<M>>,
     /// Stands in for anonymous pages that have only been read.
     zero_page: Frame<M>,
 }
@@ -132,6 +135,7 @@ impl<M: Machine> Vm<M> {
             pools: dvmt::Pools::new(),
             groups: zygote::Groups::default(),
             swap: spin::Once::new(),
+            tracer: spin::Once::new(),
             zero_page: Frame::allocate()?.zero().pin(),
             settings,
         })

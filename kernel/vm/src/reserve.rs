@@ -18,12 +18,13 @@ use alloc::sync::{Arc, Weak};
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
-use pagoda_hal::{LEAF_SPAN, PAGE_SIZE, VirtAddr, VirtRange};
+use pagoda_abi::trace::Event;
+use pagoda_hal::{LEAF_SPAN, PAGE_SIZE, Pfn, VirtAddr, VirtRange};
 
 use crate::frames::{Group, Unfilled};
 use crate::shootdown::Context;
 use crate::sync::BareLock;
-use crate::{Frame, Machine, Result};
+use crate::{Frame, Machine, Result, trace};
 
 /// Threads that fault in different leaf tables seldom meet on a lock.
 const SHARDS: usize = 8;
@@ -47,6 +48,7 @@ impl<M: Machine> Drop for Reservation<M> {
     fn drop(&mut self) {
         if !self.frames.is_used_up() {
             M::vm().count(Counter::ReservedPagesReturned, self.frames.unclaimed() as u64);
+            trace::<M>(0, || Event::Release { pages: self.frames.unclaimed() });
         }
     }
 }
@@ -160,6 +162,7 @@ impl<M: Machine> Reservations<M> {
             return Frame::allocate();
         };
         context.count(Counter::ReservationsMade, 1);
+        context.trace(|| Event::Reserve { address: group.0 });
         let mut reservation = Reservation { frames, in_use: 0 };
         let frame = reservation.claim(slot, true);
         self.shard(group).lock().insert(group, reservation);
@@ -185,6 +188,14 @@ impl<M: Machine> Reservations<M> {
                     .extract_if(groups, |&at, it| ends(group_around::<M>(at), it))
                     .for_each(drop);
             }
+        }
+    }
+
+    pub fn for_each_unclaimed(&self, mut visit: impl FnMut(Pfn)) {
+        for shard in &self.shards {
+            let Shard { latest, older } = &*shard.lock();
+            let all = latest.iter().map(|(_, it)| it).chain(older.values());
+            all.flat_map(|it| it.frames.unclaimed_frames()).for_each(&mut visit);
         }
     }
 

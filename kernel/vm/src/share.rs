@@ -17,6 +17,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
+use pagoda_abi::trace::Event;
 use pagoda_hal::{Format, VirtAddr, VirtRange};
 
 use crate::shootdown::Invalidation;
@@ -78,6 +79,7 @@ impl<M: Machine> Layout<M> {
             }
         }
         self.context.count(Counter::TablesShared, shared);
+        self.context.trace(|| Event::Fork { child: child.context.id, tables: shared });
         Ok(())
     }
 
@@ -129,7 +131,9 @@ impl<M: Machine> Layout<M> {
             let copied = copy.leaf().lock().copy_from(&mut source, span, |_| true);
             copy.leaf().lock().descend_from(&source);
             drop(source);
-            self.context.count(Counter::UnsharePtesCopied, copied?);
+            let entries = copied?;
+            self.context.trace(|| Event::Unshare { address: span.start.0, entries });
+            self.context.count(Counter::UnsharePtesCopied, entries);
             self.context.count(Counter::TablesUnshared, 1);
             self.tree.replace_leaf(span, copy, Counter::IpiUnshare);
         }

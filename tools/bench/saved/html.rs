@@ -1,21 +1,18 @@
 //! A run as one page that needs no other file: a section for each paper.
 
 use super::claims::{self, SECTIONS, Section};
-use super::plot::{self, Bar, Scale, escape};
+use super::plot::{self, Bar, Scale};
 use super::{Benchmark, Run, Side};
 use crate::bench::results::CHECKSUM;
 use crate::bench::text::{amount, digits};
+use crate::markup::{STYLE, escape, table};
 
 const HEAD: &str = r#"<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>Pagoda's benchmarks</title>
 <style>
-body { font: 15px/1.45 sans-serif; color: #1a1a1a; background: white; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
-h2 { border-bottom: 2px solid #ddd; margin-top: 3rem } h3 { margin: 2rem 0 0 } h3 + p { margin-top: .2rem; color: #555 }
-svg { display: block; max-width: 100%; margin: .4rem 0 }
-.wide { overflow-x: auto } table { border-collapse: collapse; margin: .6rem 0 }
-th, td { padding: .2rem .8rem .2rem 0; text-align: left; border-bottom: 1px solid #e5e5e5 }
-.origin { font-size: 12px; padding: 0 .4em; border: 1px solid #888; border-radius: .6em; white-space: nowrap }
+"#;
+const INTRODUCTION: &str = r#".origin { font-size: 12px; padding: 0 .4em; border: 1px solid #888; border-radius: .6em; white-space: nowrap }
 summary { cursor: pointer; color: #555 }
 </style>
 <h1>Pagoda's benchmarks</h1>
@@ -32,18 +29,6 @@ const PLOTS: usize = 3;
 
 fn origin(kind: &str) -> String {
     format!("<span class=\"origin\">{}</span>", escape(kind))
-}
-
-/// Cells are markup.
-fn table(header: &[String], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let rows = rows.into_iter().map(|row| format!("<tr><td>{}</td></tr>\n", row.join("</td><td>")));
-    match String::from_iter(rows) {
-        rows if rows.is_empty() => rows,
-        rows => format!(
-            "<div class=\"wide\"><table><tr><th>{}</th></tr>\n{rows}</table></div>\n",
-            header.join("</th><th>")
-        ),
-    }
 }
 
 /// How many times faster than Linux, beside the targets. `None` if the run has no Linux.
@@ -137,5 +122,5 @@ pub fn page(run: &Run) -> String {
     let facts = run.facts.iter().map(|(key, value)| vec![escape(key), escape(value)]);
     let facts = table(&["this run".into(), String::new()], facts);
     let sections = String::from_iter(SECTIONS.iter().map(|it| section(it, run)));
-    format!("{HEAD}{facts}{}{sections}</html>\n", against_linux(run))
+    format!("{HEAD}{STYLE}{INTRODUCTION}{facts}{}{sections}</html>\n", against_linux(run))
 }

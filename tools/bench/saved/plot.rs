@@ -1,5 +1,7 @@
 //! Horizontal bars, as SVG.
 
+use crate::markup::escape;
+
 const ROW: f64 = 22.0;
 /// About the width of a letter.
 const LETTER: f64 = 6.8;
@@ -20,11 +22,6 @@ pub enum Scale {
     Linear,
     /// Of ratios, so bars start at one and may point left.
     Logarithmic,
-}
-
-pub fn escape(text: &str) -> String {
-    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    text.replace('"', "&quot;").replace(char::is_control, " ")
 }
 
 pub fn bars(caption: &str, bars: &[Bar], scale: Scale) -> String {

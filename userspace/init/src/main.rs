@@ -13,6 +13,7 @@ mod line;
 mod linux;
 mod relay;
 mod terminal;
+mod trace;
 
 use core::ffi::CStr;
 
@@ -77,6 +78,9 @@ fn serve() -> Step {
 fn run_and_tell(job: &[u8], last: Option<&CStr>, line: &mut Line) -> Step {
     let (end, code) = run(job, last, line)?;
     simulator::skip();
+    if job::values(job, job::TRACE).next().is_some() {
+        trace::send(line).during("send the trace")?;
+    }
     if job::values(job, job::COUNTERS).next().is_some() {
         send_file(line, Kind::Counters, c"/proc/vmstat").during("send the counters")?;
         match send_file(line, Kind::Unsupported, c"/proc/unsupported") {

@@ -8,6 +8,7 @@ use alloc::sync::Arc;
 use pagoda_abi::calls::{Answer, FROM_KERNEL, Message, Miss};
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
+use pagoda_abi::trace::Event;
 use pagoda_core::ipc::{CallError, Endpoint};
 use pagoda_core::{Thread, vm};
 use pagoda_hal::PageFault;
@@ -52,6 +53,7 @@ pub fn serve(
         return Err(Unresolved::Denied);
     }
     task.space.count(Counter::DvmtMisses, 1);
+    task.space.trace(|| Event::Miss { address: fault.address.0 });
     let Ok(pending) = region.begin_miss(fault, asker(&task.thread)) else {
         return Ok(Err(FaultError::OutOfMemory));
     };

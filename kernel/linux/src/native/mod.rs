@@ -52,6 +52,7 @@ pub fn dispatch(task: &mut Task, number: usize, args: [usize; 6]) -> Option<Resu
         ZYGOTE_WITHDRAW_DOMAIN => Native::withdraw_domain().then_some(0).ok_or(Errno::ENOSYS),
         SIMULATOR_PHASE => set_phase(first),
         CPU_EVENTS => cpu_events(task, VirtAddr(first)),
+        TRACE_TAKE => crate::trace::take(task, VirtAddr(first), second),
         _ => return None,
     })
 }

@@ -14,7 +14,7 @@ use super::{INIT, Pid, Process, Status};
 use crate::errno::Result;
 use crate::signal::SigSet;
 use crate::time::timers::Timers;
-use crate::{Task, futex, init, robust};
+use crate::{Task, futex, init, robust, trace};
 
 pub fn exit(task: &mut Task, code: u8) -> Result<usize> {
     let mut group = task.process.group.lock();
@@ -52,6 +52,7 @@ impl Task {
     }
 
     pub fn finish(mut self) {
+        trace::survey_memory();
         // Threads that live on rely on its last stores, which may wait for a translator.
         self.thread.take_interrupt();
         let group = self.process.group.lock();

@@ -152,6 +152,7 @@ impl Process {
     /// Lets go of the old image, keeping its share of the usage.
     pub fn set_image(&self, image: Option<Image>) {
         let old = core::mem::replace(&mut *self.image.lock(), image);
+        old.iter().for_each(|old| crate::trace::name(self, &old.space));
         self.group.lock().spent += old.as_ref().map(Image::faults).unwrap_or_default();
     }
 

@@ -110,6 +110,14 @@ impl<M: Machine> FrameIds<M> {
         chunk.as_mut()?.entries[pfn.0 % CHUNK_FRAMES].as_mut().map(action)
     }
 
+    pub fn for_each_frame(&self, mut visit: impl FnMut(Pfn)) {
+        for chunk in &self.chunks {
+            let chunk = chunk.lock();
+            let ids = chunk.iter().flat_map(|chunk| chunk.entries.iter().flatten());
+            ids.for_each(|id| visit(id.frame.pfn()));
+        }
+    }
+
     /// Visits a pool's frames in one chunk.
     pub(super) fn visit(&self, chunk: usize, pool: u64, visit: impl FnMut(&mut FrameId<M>)) {
         if let Some(chunk) = &mut *self.chunks[chunk].lock() {

@@ -90,6 +90,12 @@ impl Buddy {
         blocks(range).for_each(|(frame, order)| self.give(frame, order));
     }
 
+    pub fn free_blocks(&self) -> impl Iterator<Item = Range<Pfn>> {
+        self.lists.iter().flat_map(|lists| lists.iter().enumerate()).flat_map(|(order, list)| {
+            list.iter(&self.descriptors).map(move |first| first..first + (1 << order))
+        })
+    }
+
     fn list(&mut self, node: usize, frame: Pfn, order: u32) {
         self.descriptors[frame].set_state(State::Free(order));
         self.lists[node][order as usize].push(&self.descriptors, frame);

@@ -112,6 +112,10 @@ impl FrameList {
         frame(self.last)
     }
 
+    pub fn iter(&self, descriptors: &Descriptors) -> impl Iterator<Item = Pfn> {
+        core::iter::successors(self.first(), |&it| frame(descriptors[it].next.load(Relaxed)))
+    }
+
     pub fn push(&mut self, descriptors: &Descriptors, new: Pfn) {
         descriptors[new].previous.store(NONE, Relaxed);
         descriptors[new].next.store(self.first, Relaxed);

@@ -275,6 +275,10 @@ impl<M: Machine> Group<M> {
         self.unclaimed.count_ones() as usize
     }
 
+    pub fn unclaimed_frames(&self) -> impl Iterator<Item = Pfn> {
+        (0..32).filter(|slot| self.unclaimed >> slot & 1 == 1).map(|slot| self.first + slot)
+    }
+
     #[inline]
     pub fn is_used_up(&self) -> bool {
         self.unclaimed == 0

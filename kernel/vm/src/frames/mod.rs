@@ -119,6 +119,15 @@ impl<M: Machine> Frames<M> {
         cached.sum::<usize>() + self.buddy.lock().free
     }
 
+    pub(crate) fn for_each_free(&self, mut visit: impl FnMut(Range<Pfn>)) {
+        for cache in self.caches {
+            let Cache { singles, groups, foreign } = &*cache.lock();
+            singles.iter().chain(foreign).for_each(|&frame| visit(frame..frame + 1));
+            groups.iter().for_each(|&first| visit(first..first + self.group_pages()));
+        }
+        self.buddy.lock().free_blocks().for_each(visit);
+    }
+
     #[inline]
     pub fn pressure(&self) -> Pressure {
         self.watermarks.pressure()

@@ -14,6 +14,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use pagoda_abi::counters::Counter;
+use pagoda_abi::trace::Event;
 use pagoda_hal::{Ipi, Mmu, PAGE_SIZE, Pfn, VirtAddr, VirtRange};
 
 use super::rollover::tag_of;
@@ -240,7 +241,7 @@ impl<M: Machine> Context<M> {
         let (counter, sent) = if M::Mmu::BROADCASTS {
             (Counter::Broadcasts, others.next().inspect(|_| self.broadcast(version)).iter().count())
         } else {
-            (cause, others.inspect(|&cpu| M::Mmu::interrupt(cpu, Ipi::Shootdown)).count())
+            (cause, others.inspect(|&cpu| self.interrupt(cpu, cause)).count())
         };
         // This CPU invalidates while the others do.
         M::vm().sweep();
@@ -255,8 +256,14 @@ impl<M: Machine> Context<M> {
         sent > 0
     }
 
+    fn interrupt(&self, target: usize, cause: Counter) {
+        self.trace(|| Event::Interrupt { target, cause });
+        M::Mmu::interrupt(target, Ipi::Shootdown);
+    }
+
     /// A sweep on behalf of every CPU.
     fn broadcast(&self, version: u64) {
+        self.trace(|| Event::Broadcast { version });
         let (tag, done) = (tag_of(self.stamp()), self.broadcast.load(Acquire).min(version));
         if !self.replay(done, version, |pages| M::Mmu::broadcast_invalidate(tag, Some(pages))) {
             M::Mmu::broadcast_invalidate(tag, None);

@@ -11,7 +11,8 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
-use pagoda_hal::Mmu;
+use pagoda_abi::trace::Event;
+use pagoda_hal::{Mmu, Pfn};
 
 use super::Context;
 use super::context::SharedCpuSet;
@@ -23,7 +24,7 @@ struct Record<M: Machine> {
     context: Arc<Context<M>>,
     version: u64,
     pages: usize,
-    _released: Released<M>,
+    released: Released<M>,
 }
 
 struct Ring<M: Machine> {
@@ -58,7 +59,8 @@ impl<M: Machine> Epochs<M> {
             self.end_oldest_epoch(cpu, Counter::IpiRingFull);
             ring = self.rings[cpu].lock();
         }
-        ring.records.push_back(Record { context, version, pages, _released: released });
+        context.trace(|| Event::Defer { version, pages });
+        ring.records.push_back(Record { context, version, pages, released });
         ring.pages += pages;
         ring.peak_pages = ring.peak_pages.max(ring.pages);
     }
@@ -72,7 +74,11 @@ impl<M: Machine> Epochs<M> {
 
     /// Frees what has settled. Freeing takes leaf-table locks, so it happens outside the ring's.
     fn reap(&self, cpu: usize) {
-        core::iter::from_fn(|| self.pop_settled(cpu)).take(self.ring_size).for_each(drop);
+        for record in core::iter::from_fn(|| self.pop_settled(cpu)).take(self.ring_size) {
+            record
+                .context
+                .trace(|| Event::Reclaim { version: record.version, pages: record.pages });
+        }
     }
 
     fn end_oldest_epoch(&self, cpu: usize, cause: Counter) {
@@ -90,6 +96,13 @@ impl<M: Machine> Epochs<M> {
         for (cpu, ring) in self.rings.iter().enumerate() {
             let pending = ring.lock().records.len();
             (0..pending).for_each(|_| self.end_oldest_epoch(cpu, cause));
+        }
+    }
+
+    /// The pages that records hold, but for those under a whole table: that would take its lock.
+    pub fn for_each_frame(&self, mut visit: impl FnMut(Pfn)) {
+        for ring in &self.rings {
+            ring.lock().records.iter().flat_map(|it| it.released.frames()).for_each(&mut visit);
         }
     }
 

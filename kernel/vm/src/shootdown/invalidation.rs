@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use pagoda_abi::counters::Counter;
-use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
+use pagoda_hal::{PAGE_SIZE, Pfn, VirtAddr, VirtRange};
 use smallvec::SmallVec;
 
 use super::context::Change;
@@ -24,6 +24,10 @@ pub(super) struct Released<M: Machine> {
 impl<M: Machine> Released<M> {
     const fn new() -> Self {
         Self { frames: SmallVec::new_const(), tables: Vec::new() }
+    }
+
+    pub fn frames(&self) -> impl Iterator<Item = Pfn> {
+        self.frames.iter().map(Frame::pfn)
     }
 
     pub fn pages(&self) -> usize {

@@ -9,13 +9,14 @@ use alloc::sync::Arc;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
+use pagoda_abi::trace::Event;
 use pagoda_hal::{Ipi, Mmu, PAGE_SIZE, Tag, VirtAddr, VirtRange};
 
 use super::Context;
 use super::rollover::SharedTags;
 use crate::sync::{BareLock, Padded, PerCpu};
 use crate::zygote::GlobalEntries;
-use crate::{Machine, Result, Settings, Vm, boxed_slice};
+use crate::{Machine, Result, Settings, Vm, boxed_slice, trace};
 
 pub(crate) struct Tlb<M: Machine> {
     current: Option<(Arc<Context<M>>, Tag)>,
@@ -61,6 +62,7 @@ impl<M: Machine> Tlb<M> {
             context.acknowledge(cpu, version);
         }
         context.count(if keep { Counter::SwitchesKept } else { Counter::SwitchesFlushed }, 1);
+        context.trace(|| Event::Switch { kept: keep });
         if let Some((previous, _)) = self.current.replace((context.clone(), tag)) {
             previous.part(cpu);
         }
@@ -83,6 +85,7 @@ impl<M: Machine> Tlb<M> {
             M::Mmu::invalidate_space();
             context.count(Counter::TagFlushes, 1);
         }
+        context.trace(|| Event::Sweep { from: have, to: want });
         context.acknowledge(cpu, want);
         context.count(Counter::Sweeps, 1);
     }
@@ -92,6 +95,7 @@ impl<M: Machine> Tlb<M> {
         M::Mmu::activate_kernel();
         self.globals.switch_to::<M>(None);
         self.recheck_globals = false;
+        previous.trace(|| Event::Leave {});
         previous.part(M::Mmu::cpu());
     }
 }
@@ -157,6 +161,7 @@ impl<M: Machine> Tags<M> {
             tlb.recheck_globals |= is_concerned;
             drop(tlb);
             if is_concerned && cpu != M::Mmu::cpu() {
+                trace::<M>(0, || Event::Interrupt { target: cpu, cause });
                 M::Mmu::interrupt(cpu, Ipi::Shootdown);
                 M::vm().count(cause, 1);
             }

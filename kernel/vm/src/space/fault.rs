@@ -4,6 +4,7 @@ use alloc::sync::Arc;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
+use pagoda_abi::trace::Event;
 use pagoda_hal::{PAGE_SIZE, PageFault, PageFlags, Pte, Rights, VirtAddr, VirtRange};
 
 use super::{Layout, Policy};
@@ -50,6 +51,10 @@ impl<M: Machine> Space<M> {
     /// On success the access is worth trying again.
     pub fn fault(&self, fault: PageFault) -> Verdict<M> {
         self.count(Counter::Faults, 1);
+        self.trace(|| Event::Fault {
+            address: fault.address.0,
+            write: fault.access == Rights::WRITE,
+        });
         let page = fault.address.align_down(PAGE_SIZE);
         let verdict = with_reclaim::<M, _>(|| {
             loop {

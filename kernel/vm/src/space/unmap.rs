@@ -2,6 +2,7 @@
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
+use pagoda_abi::trace::Event;
 use pagoda_hal::{Format, PAGE_SIZE, Rights, VirtRange};
 
 use super::{Layout, Policy, check_range};
@@ -24,6 +25,7 @@ impl<M: Machine> Space<M> {
     }
 
     pub(super) fn unmap_locked(&self, layout: &mut Layout<M>, range: VirtRange) -> Result<()> {
+        self.trace(|| Event::Unmap { address: range.start.0, pages: range.page_count() });
         let lazy = !self.policy().contains(Policy::STRICT_UNMAP) && layout.may_be_lazy(range);
         let mut invalidation = Invalidation::new(&self.context, Counter::IpiUnmap);
         layout.remove(range, &mut invalidation)?;

@@ -6,12 +6,13 @@ use core::marker::PhantomData;
 use heapless::Vec;
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
+use pagoda_abi::trace::Event;
 use pagoda_hal::{PAGE_SIZE, SwapSlot, VirtAddr, VirtRange};
 
 use super::lists::List;
 use super::{IoError, MAX_TRANSFER, Slot, attached};
 use crate::table::{Leaf, LockedLeaf};
-use crate::{Frame, Machine};
+use crate::{Frame, Machine, trace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Eviction {
@@ -60,6 +61,8 @@ impl<M: Machine> Evictor<M> {
                     M::vm().count(Counter::PagesEvicted, evicted as u64);
                     M::vm()
                         .count(Counter::PagesEvictedDirectly, evicted as u64 * u64::from(urgent));
+                    let address = table.span.start.0;
+                    trace::<M>(0, || Event::Evict { address, pages: evicted, direct: urgent });
                     return Eviction::Evicted(evicted);
                 }
                 Err(IoError) => return Eviction::WriteFailed,

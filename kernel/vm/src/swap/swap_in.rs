@@ -3,6 +3,7 @@
 use heapless::Vec;
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
+use pagoda_abi::trace::Event;
 use pagoda_hal::{PAGE_SIZE, PageFlags, Pte, Rights, SwapSlot, VirtAddr, VirtRange};
 
 use super::{IoError, MAX_TRANSFER, Slot, attached};
@@ -34,6 +35,7 @@ impl<M: Machine> Space<M> {
         }
         self.count(Counter::MajorFaults, 1);
         self.count(Counter::PagesSwappedIn, frames.len() as u64);
+        self.trace(|| Event::SwapIn { address: page.0, pages: frames.len() });
         self.install(page, slots, frames, write);
         Ok(Ok(()))
     }

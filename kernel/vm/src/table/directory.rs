@@ -114,8 +114,13 @@ impl<M: Machine> Directory<M> {
         self.links().map(|link| 1 + weigh(link)).sum()
     }
 
-    pub fn tables_below(self) -> usize {
-        self.sum_below(&|_| 0)
+    pub fn for_each_below(self, visit: &mut impl FnMut(Pfn)) {
+        for link in self.links() {
+            visit(link.table);
+            if !self.holds_leaves() {
+                self.lower(link).for_each_below(visit);
+            }
+        }
     }
 }
 

@@ -239,9 +239,16 @@ impl<M: Machine> Tree<M> {
         }
     }
 
+    pub fn for_each_table(&self, mut visit: impl FnMut(Pfn)) {
+        (0..1 << M::Mmu::root_order()).for_each(|page| visit(self.context.root() + page));
+        self.root().for_each_below(&mut visit);
+    }
+
     /// How many frames the tables take, shared ones included.
     pub fn table_pages(&self) -> usize {
-        self.root().tables_below() + (1 << M::Mmu::root_order())
+        let mut pages = 0;
+        self.for_each_table(|_| pages += 1);
+        pages
     }
 }
 

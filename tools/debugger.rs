@@ -1,0 +1,62 @@
+//! `--gdb`: the command that attaches to a waiting machine.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::arch::Arch;
+use crate::archive::Archive;
+use crate::run::Spec;
+use crate::{guest, quote, setup};
+
+/// Where the kernel loads a position-independent program.
+fn program_base(arch: Arch) -> u64 {
+    match arch {
+        Arch::X86_64 => 0x5555_5000_0000,
+        Arch::Aarch64 => 0xaaaa_a000_0000,
+        Arch::Armv7 => 0x5000_0000,
+    }
+}
+
+/// The host's copy of the program, which still has its symbols.
+fn program(spec: &Spec, archive: &Archive) -> Result<Option<PathBuf>> {
+    let name = Path::new(&spec.command[0]);
+    let bundled = guest::programs(spec.options.arch, spec.options.checked)?;
+    let word = name.to_str().unwrap_or_default();
+    let word = if guest::TOOLS.contains(&word) { guest::TOOLBOX } else { word };
+    let origin = || archive.origin(name).map(Path::to_owned);
+    let path = bundled.get(word).cloned().or_else(origin).or_else(|| setup::which(name));
+    Ok(path.map(std::path::absolute).transpose()?)
+}
+
+/// What is added to the file's addresses. `None` for a script.
+fn bias(file: &[u8], arch: Arch) -> Option<u64> {
+    const TYPE: usize = 16;
+    let kind = file.get(TYPE).filter(|_| file.starts_with(&object::elf::ELFMAG))?;
+    Some(if u16::from(*kind) == object::elf::ET_DYN.0 { program_base(arch) } else { 0 })
+}
+
+pub fn command(spec: &Spec, archive: &Archive, kernel: &Path, port: u16) -> Result<String> {
+    let arch = spec.options.arch;
+    let is_native = std::env::consts::ARCH == crate::options::word(arch);
+    // Debian's gdb knows only the host's architecture; most others know them all.
+    let multiarch = "gdb-multiarch";
+    let is_debian = Path::new("/etc/debian_version").exists();
+    let gdb = if !is_native && is_debian { multiarch } else { "gdb" };
+
+    // Breakpoints are set before any code is mapped, so it is read from the files.
+    let mut steps = vec!["set trust-readonly-sections on".to_owned()];
+    if let Some(path) = program(spec, archive)?
+        && let Some(bias) = bias(&fs::read(&path)?, arch)
+        && let Some(path) = path.to_str().filter(|path| !path.contains(char::is_control))
+    {
+        let path = path.replace('\\', r"\\").replace('"', r#"\""#);
+        steps.push(format!("with confirm off -- add-symbol-file \"{path}\" -o {bias:#x}"));
+    }
+    steps.push(format!("target remote 127.0.0.1:{port}"));
+    let steps = steps.into_iter().flat_map(|step| ["-ex".into(), step.into()]);
+    let words = [gdb.into(), "-q".into(), OsString::from(kernel)].into_iter().chain(steps);
+    Ok(Vec::from_iter(words.map(quote)).join(" "))
+}

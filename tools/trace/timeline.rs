@@ -1,0 +1,142 @@
+//! A timeline for each CPU: the whole trace at a glance, and a long strip that scrolls.
+
+use std::collections::BTreeSet;
+
+use super::page::{colour_of_space, details};
+use super::{Span, Trace};
+use crate::markup::escape;
+
+/// Below the row of address spaces: a label, a colour and the events. The last takes the rest.
+const ROWS: [(&str, &str, &[&str]); 5] = [
+    ("unmaps", "#c0392b", &["unmap", "epoch"]),
+    ("sweeps", "#1f6fb2", &["sweep"]),
+    ("interrupts", "#d68000", &["interrupt", "interrupted", "broadcast", "tick"]),
+    ("reclaims", "#1e8449", &["reclaim", "evict", "release"]),
+    ("faults, other", "#777", &[]),
+];
+const ROW: u64 = 14;
+const CPU: u64 = ROW * (ROWS.len() as u64 + 1) + 10;
+const AXIS: u64 = 20;
+const OVERVIEW: f64 = 1000.0;
+const STRIP_PER_MILLISECOND: f64 = 300.0;
+/// Well within what browsers can draw.
+const LONGEST_STRIP: f64 = 500_000.0;
+const ANCHORS: u64 = 500;
+
+struct Scale {
+    start: u64,
+    length: u64,
+    width: f64,
+}
+
+impl Scale {
+    fn new(trace: &Trace, width: f64) -> Self {
+        let start = trace.events.first().map_or(0, |event| event.time);
+        Self { start, length: (trace.end() - start).max(1), width }
+    }
+
+    fn place(&self, time: u64) -> f64 {
+        (time - self.start) as f64 / self.length as f64 * self.width
+    }
+}
+
+/// The ID of the place in the strip that shows `time`.
+pub fn anchor(trace: &Trace, time: u64) -> String {
+    format!("t{}", (Scale::new(trace, ANCHORS as f64).place(time) as u64).min(ANCHORS - 1))
+}
+
+fn top(cpu: u64, row: usize) -> u64 {
+    cpu.saturating_mul(CPU).saturating_add(AXIS + row as u64 * ROW)
+}
+
+fn svg(trace: &Trace, width: f64, body: &str) -> String {
+    format!("<svg width=\"{width:.0}\" height=\"{}\">\n{body}</svg>", top(trace.cpus, 0))
+}
+
+fn labels(trace: &Trace) -> String {
+    let text = |cpu, row, text: &str, look: &str| {
+        format!("<text x=\"0\" y=\"{}\" {look}>{text}</text>", top(cpu, row) + ROW - 3)
+    };
+    let labels = (0..trace.cpus).flat_map(|cpu| {
+        let rows = ROWS.iter().enumerate().map(move |(row, (label, colour, _))| {
+            text(cpu, row + 1, label, &format!("fill=\"{colour}\""))
+        });
+        rows.chain([text(cpu, 0, &format!("CPU {cpu}"), "font-weight=\"bold\"")])
+    });
+    svg(trace, 80.0, &String::from_iter(labels))
+}
+
+/// A line about every 150 pixels, at round times.
+fn axis(trace: &Trace, scale: &Scale) -> String {
+    let least = scale.length as f64 / scale.width * 100.0;
+    let steps = (0..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_u64.pow(power)));
+    let step = steps.into_iter().find(|&step| step as f64 >= least).unwrap_or(u64::MAX);
+    let times = (scale.start.div_ceil(step)..=trace.end() / step).map(|count| count * step);
+    String::from_iter(times.map(|time| {
+        let (x, milliseconds) = (scale.place(time), time as f64 / 1e6);
+        format!(
+            "<path d=\"M{x:.0} 0V{}\" stroke=\"#e5e5e5\"/><text x=\"{:.0}\" y=\"12\">{milliseconds} ms</text>\n",
+            top(trace.cpus, 0),
+            x + 3.0
+        )
+    }))
+}
+
+/// Without `tips`, marks that fall on one pixel are drawn once.
+fn marks(trace: &Trace, scale: &Scale, tips: bool) -> String {
+    let (mut svg, mut drawn) = (axis(trace, scale), BTreeSet::new());
+    let mut mark = |(from, until), y: u64, height: u64, colour: &str, tip: &dyn Fn() -> String| {
+        let (x, end) = (scale.place(from), scale.place(until));
+        let width = (end - x).max(if tips { 2.0 } else { 1.0 });
+        if tips || drawn.insert((x as u64, width as u64, y, height)) {
+            let tip = if tips { tip() } else { String::new() };
+            svg += &format!(
+                "<rect x=\"{x:.1}\" y=\"{y}\" width=\"{width:.1}\" height=\"{height}\" fill=\"{colour}\"><title>{tip}</title></rect>\n"
+            );
+        }
+    };
+    let mut names = String::new();
+    for Span { from, until } in trace.stays() {
+        let (name, y) = (escape(&trace.name(from.space)), top(from.cpu, 0));
+        mark((from.time, until), y, ROW - 1, &colour_of_space(from.space), &|| name.clone());
+        let x = scale.place(from.time);
+        if scale.place(until) - x > 7.0 * name.len() as f64 {
+            names += &format!("<text x=\"{:.0}\" y=\"{}\">{name}</text>", x + 2.0, y + ROW - 4);
+        }
+    }
+    for Span { from, until } in trace.epochs() {
+        let tip = || format!("quarantine: {}", details(trace, from));
+        mark((from.time, until), top(from.cpu, 1) + 4, ROW - 9, "#f0b4ad", &tip);
+    }
+    for event in trace.events.iter().filter(|it| !["switch", "leave"].contains(&&*it.name)) {
+        let row = ROWS.iter().position(|(_, _, names)| names.contains(&&*event.name));
+        let row = row.unwrap_or(ROWS.len() - 1);
+        let height = if event.name == "tick" { 4 } else { ROW - 2 };
+        let tip = || format!("{} {}", escape(&event.name), details(trace, event));
+        mark((event.time, event.time), top(event.cpu, row + 1), height, ROWS[row].1, &tip);
+    }
+    svg + &names
+}
+
+pub fn render(trace: &Trace) -> String {
+    let overview = Scale::new(trace, OVERVIEW);
+    let width = overview.length as f64 / 1e6 * STRIP_PER_MILLISECOND;
+    let strip = Scale::new(trace, width.clamp(OVERVIEW, LONGEST_STRIP));
+    let at = |anchor: u64, width: f64| anchor as f64 * width / ANCHORS as f64;
+    let links = (0..ANCHORS).map(|anchor| {
+        let (x, width) = (at(anchor, OVERVIEW), at(1, OVERVIEW));
+        format!("<a href=\"#t{anchor}\"><rect x=\"{x}\" width=\"{width}\" height=\"100%\" fill=\"transparent\"/></a>")
+    });
+    let anchors = (0..ANCHORS)
+        .map(|it| format!("<a id=\"t{it}\" style=\"left:{:.0}px\"></a>", at(it, strip.width)));
+    format!(
+        "<h2>Timeline</h2>\n<p>A CPU's first row is the process that it runs. A pale bar is an \
+         epoch, and a short interrupt a tick. Click a moment to see it in the strip below.</p>\n\
+         <div class=\"strip\">{labels}{}</div>\n<p>Point at a mark for its details.</p>\n\
+         <div class=\"strip\">{labels}<div>{}{}</div></div>\n",
+        svg(trace, OVERVIEW, &(marks(trace, &overview, false) + &String::from_iter(links))),
+        String::from_iter(anchors),
+        svg(trace, strip.width + 2.0, &marks(trace, &strip, true)),
+        labels = labels(trace),
+    )
+}
