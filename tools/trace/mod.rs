@@ -118,7 +118,7 @@ impl Trace {
                 "dropped" => *trace.dropped.entry(cpu).or_default() += event.number("events"),
                 "name" => {
                     let name = format!("{} {}", event.word("name"), event.number("pid"));
-                    trace.names.insert(space, name);
+                    trace.names.insert(space, name.trim_start().into());
                 }
                 _ => trace.events.push(event),
             }
