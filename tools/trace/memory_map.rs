@@ -97,7 +97,7 @@ pub fn render(trace: &Trace) -> String {
         "<h2>Physical memory</h2>\n<p>At {:.3} ms, when about the most was in use. A row is 1 MiB, \
          or as many alike as it says.</p>\n{}{}",
         first.time as f64 / 1e6,
-        legend(trace),
-        picture(trace)
+        picture(trace),
+        legend(trace)
     )
 }

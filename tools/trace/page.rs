@@ -20,8 +20,8 @@ pub fn details(trace: &Trace, event: &Event) -> String {
     escape(&Vec::from_iter(fields.chain(process)).join(", "))
 }
 
-/// The events of the longest epoch that ends within the trace, from the unmap that began it.
-fn story(trace: &Trace) -> Option<String> {
+/// When the longest epoch that ends within the trace began, and its events from the unmap on.
+fn story(trace: &Trace) -> Option<(u64, String)> {
     let ended = trace.epochs().into_iter().filter(|epoch| epoch.until < trace.end());
     let Span { from, until } = ended.max_by_key(|epoch| epoch.until - epoch.from.time)?;
     let version = from.number("version");
@@ -40,16 +40,17 @@ fn story(trace: &Trace) -> Option<String> {
         let time = format!("{:.1}", (event.time - first.time) as f64 / 1e3);
         vec![time, event.cpu.to_string(), escape(&event.name), details(trace, event)]
     });
-    Some(format!(
-        "<h2>The longest epoch</h2>\n<p>It began at <a href=\"#{}\">{:.3} ms</a>. Until its sweep, \
+    let html = format!(
+        "<h2>The longest epoch</h2>\n<p>It began at <a href=\"#marked\">{:.3} ms</a>. Until its sweep, \
          a CPU could still use the old translation.</p>\n{}",
-        timeline::anchor(trace, first.time),
         first.time as f64 / 1e6,
         table(&["µs", "CPU", "event", ""].map(String::from), rows)
-    ))
+    );
+    Some((first.time, html))
 }
 
 pub fn render(trace: &Trace) -> String {
+    let (began, story) = story(trace).unzip();
     let dropped = trace.dropped.iter().map(|(cpu, events)| {
         format!(" CPU {cpu} overwrote its {events} oldest, so its row starts late.")
     });
@@ -60,8 +61,8 @@ pub fn render(trace: &Trace) -> String {
         escape(&trace.command),
         trace.events.len(),
         String::from_iter(dropped),
-        timeline::render(trace),
-        story(trace).unwrap_or_default(),
+        timeline::render(trace, began),
+        story.unwrap_or_default(),
         memory_map::render(trace),
     )
 }

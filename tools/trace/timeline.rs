@@ -40,11 +40,6 @@ impl Scale {
     }
 }
 
-/// The ID of the place in the strip that shows `time`.
-pub fn anchor(trace: &Trace, time: u64) -> String {
-    format!("t{}", (Scale::new(trace, ANCHORS as f64).place(time) as u64).min(ANCHORS - 1))
-}
-
 fn top(cpu: u64, row: usize) -> u64 {
     cpu.saturating_mul(CPU).saturating_add(AXIS + row as u64 * ROW)
 }
@@ -66,7 +61,7 @@ fn labels(trace: &Trace) -> String {
     svg(trace, 80.0, &String::from_iter(labels))
 }
 
-/// A line about every 150 pixels, at round times.
+/// A line every 100 to 250 pixels, at round times.
 fn axis(trace: &Trace, scale: &Scale) -> String {
     let least = scale.length as f64 / scale.width * 100.0;
     let steps = (0..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_u64.pow(power)));
@@ -118,7 +113,8 @@ fn marks(trace: &Trace, scale: &Scale, tips: bool) -> String {
     svg + &names
 }
 
-pub fn render(trace: &Trace) -> String {
+/// A link to `#marked` leads to that time in the strip.
+pub fn render(trace: &Trace, marked: Option<u64>) -> String {
     let overview = Scale::new(trace, OVERVIEW);
     let width = overview.length as f64 / 1e6 * STRIP_PER_MILLISECOND;
     let strip = Scale::new(trace, width.clamp(OVERVIEW, LONGEST_STRIP));
@@ -127,8 +123,9 @@ pub fn render(trace: &Trace) -> String {
         let (x, width) = (at(anchor, OVERVIEW), at(1, OVERVIEW));
         format!("<a href=\"#t{anchor}\"><rect x=\"{x}\" width=\"{width}\" height=\"100%\" fill=\"transparent\"/></a>")
     });
-    let anchors = (0..ANCHORS)
-        .map(|it| format!("<a id=\"t{it}\" style=\"left:{:.0}px\"></a>", at(it, strip.width)));
+    let anchors = (0..ANCHORS).map(|it| (format!("t{it}"), at(it, strip.width)));
+    let anchors = anchors.chain(marked.map(|time| ("marked".into(), strip.place(time))));
+    let anchors = anchors.map(|(id, x)| format!("<a id=\"{id}\" style=\"left:{x:.0}px\"></a>"));
     format!(
         "<h2>Timeline</h2>\n<p>A CPU's first row is the process that it runs. A pale bar is an \
          epoch, and a short interrupt a tick. Click a moment to see it in the strip below.</p>\n\
