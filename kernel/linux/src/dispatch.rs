@@ -39,9 +39,9 @@ fn dispatch_with_arguments(task: &mut Task, number: u32) -> Result<usize> {
 /// The calls that every architecture has.
 #[inline]
 pub fn common_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<Result<usize>> {
-    memory::dispatch(task, number as usize, arguments)
+    memory::dispatch(task, number, arguments)
         .or_else(|| process_call(task, number, arguments))
-        .or_else(|| fs::dispatch(task, number as usize, arguments))
+        .or_else(|| fs::dispatch(task, number, arguments))
 }
 
 #[inline]

@@ -10,6 +10,7 @@ use pagoda_hal::{Exception, PageFault, Port, Trap, UserContext, VirtAddr};
 use crate::dispatch::dispatch;
 use crate::errno::Errno;
 use crate::fs::{FileTable, FsContext};
+use crate::memory::shortage::repeat_call;
 use crate::memory::{self, Unresolved};
 use crate::process::{Pid, Process, VforkHold};
 use crate::signal::{AltStack, Next, SigInfo, SigSet, Signal};
@@ -120,7 +121,7 @@ impl Task {
     /// Reports an error, or decides what becomes of a call that a signal cut short.
     #[cold]
     fn fail_call(&mut self, error: Errno) {
-        let mut error = match memory::shortage::repeat_call(self, error) {
+        let mut error = match repeat_call(self, error) {
             Ok(value) => return self.registers.set_syscall_result(value),
             Err(error) => error,
         };
@@ -140,7 +141,7 @@ impl Task {
                         self.set_signal_mask(mask);
                     }
                     self.repeating_call = true;
-                    let result = dispatch(self);
+                    let result = dispatch(self).or_else(|error| repeat_call(self, error));
                     self.repeating_call = false;
                     match result {
                         Ok(value) => return self.registers.set_syscall_result(value),
@@ -186,6 +187,16 @@ impl Task {
         self.call_deadline
     }
 
+    pub fn is_killed(&self) -> bool {
+        self.process.group.lock().member(self.tid).killed
+    }
+
+    /// Between the steps of a long call that no signal but a fatal one cuts short.
+    pub fn give_way(&self) -> Result<(), Errno> {
+        sched::preempt();
+        if self.thread.is_interrupted() && self.is_killed() { Err(Errno::EINTR) } else { Ok(()) }
+    }
+
     /// Repeats `wait` until it is not interrupted, or this thread is killed. Signals that arrive
     /// meanwhile are dealt with on the way back to user mode.
     pub fn despite_signals<T>(
@@ -198,7 +209,7 @@ impl Task {
                 Err(WaitError::Interrupted) => {
                     postponed = true;
                     self.thread.take_interrupt();
-                    if self.process.group.lock().member(self.tid).killed {
+                    if self.is_killed() {
                         break Err(WaitError::Interrupted);
                     }
                 }

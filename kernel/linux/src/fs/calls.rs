@@ -18,12 +18,12 @@ const WIDE: usize = size_of::<i64>() / size_of::<usize>();
 
 /// `None` if the call is not about files.
 #[inline]
-pub fn dispatch(task: &mut Task, number: usize, args: [usize; 6]) -> Option<Result<usize>> {
+pub fn dispatch(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<usize>> {
     let [a, b, c, ..] = args;
-    match u32::try_from(number).ok()? {
+    match number {
         __NR_read => Some(io::single(task, Read, [a, b, c], None)),
         __NR_write => Some(io::single(task, Write, [a, b, c], None)),
-        number => other_call(task, number, args),
+        _ => other_call(task, number, args),
     }
 }
 

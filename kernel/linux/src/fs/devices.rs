@@ -5,9 +5,9 @@ use pagoda_core::{console, sched, thread};
 
 use super::buffers::Buffers;
 use super::epoll::Bell;
-use super::open_file::{READY_TO_READ, READY_TO_WRITE, Stream, events_if};
+use super::open_file::{READY_TO_READ, READY_TO_WRITE, Stream};
 use super::ram_file::ZERO_PAGE;
-use super::zeroed;
+use super::{bits_if, zeroed};
 use crate::errno::{Errno, Result};
 
 /// The value is Linux's device number: the major above the minor's eight bits.
@@ -90,7 +90,7 @@ impl Stream for Console {
     }
 
     fn events(&self) -> u32 {
-        READY_TO_WRITE | events_if(console::pending() > 0, READY_TO_READ)
+        READY_TO_WRITE | bits_if(console::pending() > 0, READY_TO_READ)
     }
 
     fn bell(&self) -> Option<&Bell> {

@@ -6,8 +6,8 @@ use pagoda_core::sync::Lock;
 use super::buffers::Buffers;
 use super::epoll::Bell;
 use super::inode::Content;
-use super::only_flags;
-use super::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream, events_if};
+use super::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
+use super::{bits_if, only_flags};
 use crate::Task;
 use crate::errno::{Errno, Result};
 
@@ -54,7 +54,7 @@ impl Stream for Counter {
 
     fn events(&self) -> u32 {
         let count = *self.count.lock();
-        events_if(count > 0, READY_TO_READ) | events_if(count < MAX_COUNT, READY_TO_WRITE)
+        bits_if(count > 0, READY_TO_READ) | bits_if(count < MAX_COUNT, READY_TO_WRITE)
     }
 
     fn bell(&self) -> Option<&Bell> {

@@ -57,6 +57,11 @@ fn only_flags(flags: u32, allowed: u32) -> Result<()> {
     if flags & !allowed == 0 { Ok(()) } else { Err(Errno::EINVAL) }
 }
 
+#[inline]
+fn bits_if(condition: bool, bits: u32) -> u32 {
+    if condition { bits } else { 0 }
+}
+
 fn try_arc<T>(value: T) -> Result<Arc<T>> {
     pagoda_core::headroom()?;
     Ok(Arc::new(value))

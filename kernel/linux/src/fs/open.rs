@@ -12,11 +12,11 @@ use pagoda_hal::VirtAddr;
 
 use super::devices::Device;
 use super::inode::{Content, Inode};
-use super::open_file::{OpenFile, events_if};
+use super::open_file::OpenFile;
 use super::path::{self, CWD, LastLink, Place, UserPath};
 use super::ram_file::RamFile;
 use super::terminal::{self, Terminal};
-use super::{concat, io, pipe};
+use super::{bits_if, concat, io, pipe};
 use crate::Task;
 use crate::errno::{Errno, Result};
 use crate::process::identity::family_of;
@@ -67,7 +67,7 @@ pub fn open(task: &mut Task, path: UserPath, mut flags: u32, mode: u32) -> Resul
         _ if inode.is_symlink() && !has(O_PATH) => return Err(Errno::ELOOP),
         Content::Directory(_) if writes || has(O_CREAT) => return Err(Errno::EISDIR),
         _ if is_new || has(O_PATH) => {}
-        _ => inode.permits(&who, events_if(reads, R_OK) | events_if(writes, W_OK))?,
+        _ => inode.permits(&who, bits_if(reads, R_OK) | bits_if(writes, W_OK))?,
     }
     let file = open_inode(task, &inode, flags & KEPT_FLAGS)?;
     if has(O_TRUNC) && matches!(file.inode.content, Content::File(_)) {
@@ -130,7 +130,7 @@ pub fn memfd_create(task: &mut Task, name: usize, flags: u32) -> Result<usize> {
     };
     let file = OpenFile::open(RamFile::create(&concat(&[PREFIX, &name])?, 0o777)?, O_RDWR)?;
     file.inode.give_to(&task.credentials());
-    task.install(&file, events_if(flags & MFD_CLOEXEC != 0, O_CLOEXEC))
+    task.install(&file, bits_if(flags & MFD_CLOEXEC != 0, O_CLOEXEC))
 }
 
 /// The contents of the program that `path` names.

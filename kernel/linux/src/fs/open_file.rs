@@ -27,11 +27,6 @@ pub const READY_TO_READ: u32 = POLLIN | POLLRDNORM;
 pub const READY_TO_WRITE: u32 = POLLOUT | POLLWRNORM;
 pub const ANY_EVENT: u32 = u32::MAX;
 
-#[inline]
-pub fn events_if(condition: bool, events: u32) -> u32 {
-    if condition { events } else { 0 }
-}
-
 /// A file that has no offsets and may make its user wait.
 pub trait Stream: Any + Send + Sync {
     fn read(&self, _buffers: &mut Buffers, _may_block: bool) -> Result<()> {

@@ -20,8 +20,8 @@ use super::buffers::Buffers;
 use super::epoll::Bell;
 use super::inode::{Content, Inode, Volume};
 use super::mutex::Mutex;
-use super::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream, events_if};
-use super::{only_flags, try_arc};
+use super::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
+use super::{bits_if, only_flags, try_arc};
 use crate::Task;
 use crate::errno::{Errno, Result};
 use crate::memory::shortage::with_room;
@@ -165,10 +165,10 @@ impl Stream for End {
     fn events(&self) -> u32 {
         let Self { pipe, reads, writes, earlier_writers } = self;
         let had_writer = *earlier_writers != Some(pipe.writers.opened.load(Acquire));
-        events_if(*reads && had_writer && pipe.writers.is_closed(), POLLHUP)
-            | events_if(*reads && pipe.len() > 0, READY_TO_READ)
-            | events_if(*writes && pipe.readers.is_closed(), POLLERR)
-            | events_if(*writes && pipe.has_room(ATOMIC), READY_TO_WRITE)
+        bits_if(*reads && had_writer && pipe.writers.is_closed(), POLLHUP)
+            | bits_if(*reads && pipe.len() > 0, READY_TO_READ)
+            | bits_if(*writes && pipe.readers.is_closed(), POLLERR)
+            | bits_if(*writes && pipe.has_room(ATOMIC), READY_TO_WRITE)
     }
 
     fn bell(&self) -> Option<&Bell> {

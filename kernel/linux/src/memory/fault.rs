@@ -1,6 +1,6 @@
 //! Page faults, of the program itself or of a copy that the kernel makes for it.
 
-use pagoda_core::{reclaim, sched};
+use pagoda_core::reclaim;
 use pagoda_hal::{PageFault, Rights, VirtRange};
 use pagoda_vm::FaultError;
 
@@ -53,17 +53,7 @@ pub fn populate(task: &mut Task, range: VirtRange, access: Rights) -> Result<(),
             FaultError::Denied | FaultError::Miss(_) => Errno::EINVAL,
             FaultError::Bus => Errno::EFAULT,
         })?;
-        sched::preempt();
-        if task.is_killed() {
-            return Err(Errno::EINTR);
-        }
+        task.give_way()?;
     }
     Ok(())
-}
-
-impl Task {
-    /// For long calls that signals do not cut short.
-    pub fn is_killed(&self) -> bool {
-        self.thread.is_interrupted() && self.process.group.lock().member(self.tid).killed
-    }
 }

@@ -7,23 +7,22 @@ mod residence;
 pub mod shortage;
 
 use pagoda_core::{Kernel, Space};
-use pagoda_hal::{Format, Mmu, PAGE_SIZE, VirtAddr, VirtRange};
+use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
 use pagoda_vm::Mapping;
 
 use crate::Task;
 use crate::arch::MMAP_OFFSET_UNIT;
 use crate::arch::linux::*;
 use crate::errno::{Errno, Result};
+use crate::user::USER_END;
 pub use fault::{Unresolved, resolve};
-
-const USER_END: VirtAddr = <pagoda_core::Native as Mmu>::Format::USER_END;
 
 #[inline]
 #[expect(non_upper_case_globals, reason = "Linux's names")]
-pub fn dispatch(task: &mut Task, number: usize, args: [usize; 6]) -> Option<Result<usize>> {
+pub fn dispatch(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<usize>> {
     let [address, len, third, fourth, fifth, sixth] = args;
     let (address, word) = (VirtAddr(address), third as u32);
-    Some(match u32::try_from(number).ok()? {
+    Some(match number {
         __NR_brk => Ok(map::brk(task, address)),
         __NR_mmap => {
             let offset = sixth as u64 * MMAP_OFFSET_UNIT;

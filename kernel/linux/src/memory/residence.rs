@@ -8,9 +8,10 @@ use pagoda_hal::{PAGE_SIZE, Pte, Rights, VirtAddr, VirtRange};
 use pagoda_vm::Backing;
 
 use super::fault::populate;
-use super::{USER_END, mappings, pages};
+use super::{mappings, pages};
 use crate::Task;
 use crate::errno::{Errno, Result};
+use crate::user::USER_END;
 
 const EVERYTHING: VirtRange = VirtRange { start: VirtAddr(0), end: USER_END };
 
@@ -99,10 +100,7 @@ pub fn mincore(task: &mut Task, address: VirtAddr, len: usize, to: VirtAddr) -> 
             entry => matches!(entry, Pte::Page { .. }),
         };
         task.write(to + index, &u8::from(is_resident))?;
-        sched::preempt();
-        if task.is_killed() {
-            return Err(Errno::EINTR);
-        }
+        task.give_way()?;
     }
     Ok(0)
 }

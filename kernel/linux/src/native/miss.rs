@@ -91,7 +91,7 @@ fn ask_server(task: &Task, region: &Region, fault: PageFault) -> Result<Answer, 
     let mut postponed = false;
     let outcome = server.call_patiently(&mut message, deadline_after_ms(patience), || {
         postponed |= task.thread.take_interrupt();
-        !task.process.group.lock().member(task.tid).killed
+        !task.is_killed()
     });
     if postponed {
         task.thread.interrupt();

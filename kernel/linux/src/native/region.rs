@@ -9,7 +9,7 @@ use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
 use pagoda_vm::Error;
 
 use super::miss::translating_for;
-use super::token::{Token, pause, rights};
+use super::token::{Token, rights};
 use super::upcall::Upcall;
 use crate::Task;
 use crate::errno::{Errno, Result};
@@ -71,7 +71,7 @@ pub fn insert(
     let region = task.files.handle::<Region>(region)?;
     for done in 0..count {
         if done > 0 {
-            pause(task)?;
+            task.give_way()?;
         }
         let translation: Translation = task.read(translations)?;
         let address = VirtAddr(translation.address.try_into().map_err(|_| Errno::EINVAL)?);

@@ -1,7 +1,7 @@
 //! The calls on tokens.
 
 use pagoda_abi::calls::FrameName;
-use pagoda_core::{Kernel, reclaim, sched, time, vm};
+use pagoda_core::{Kernel, reclaim, time, vm};
 use pagoda_hal::{Rights, VirtAddr};
 use pagoda_vm::{Error, MAX_TRANSFER, Marks};
 use zerocopy::IntoBytes;
@@ -23,12 +23,6 @@ pub fn rights(bits: u64) -> Result<Rights> {
     Some(rights_or_none(bits)?).filter(|rights| !rights.is_empty()).ok_or(Errno::EINVAL)
 }
 
-/// Between the steps of a long call.
-pub fn pause(task: &Task) -> Result<()> {
-    sched::preempt();
-    if task.is_killed() { Err(Errno::EINTR) } else { Ok(()) }
-}
-
 pub fn create(task: &Task, bits: u64) -> Result<usize> {
     task.insert_handle(Token::new(rights(bits)?)?)
 }
@@ -44,7 +38,7 @@ pub fn narrow(task: &Task, token: usize, bits: u64) -> Result<usize> {
 
 pub fn grant(task: &mut Task, token: usize, pages: usize, name: VirtAddr) -> Result<usize> {
     let token = task.files.handle::<Token>(token)?;
-    let first = token.grant(pages, || pause(task).is_ok())?;
+    let first = token.grant(pages, || task.give_way().is_ok())?;
     reclaim::check_watermark();
     task.write(name, &first).inspect_err(|_| _ = token.revoke(first, pages)).map(|()| 0)
 }
@@ -73,7 +67,7 @@ pub fn inspect(task: &mut Task, [token, name, pages, to, clear]: [usize; 5]) -> 
         let mut found = [Marks::empty(); INSPECTED_AT_ONCE];
         token.inspect(first.offset(done as u64), &mut found[..len], clear)?;
         task.write_bytes(to, &found.map(|marks| marks.bits())[..len])?;
-        pause(task)?;
+        task.give_way()?;
     }
     Ok(0)
 }
@@ -97,7 +91,7 @@ pub fn evict(task: &mut Task, token: usize, names: VirtAddr, count: usize) -> Re
             Error::OutOfMemory if vm().gauges().swap_free == 0 => Errno::ENOSPC,
             other => other.into(),
         })?;
-        pause(task)
+        task.give_way()
     });
     if evicted > 0 { Ok(evicted) } else { outcome.and(Ok(0)) }
 }

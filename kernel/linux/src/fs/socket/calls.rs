@@ -9,8 +9,8 @@ use super::{Address, End, Socket, State};
 use crate::Task;
 use crate::errno::{Errno, Result};
 use crate::fs::inode::Content;
-use crate::fs::only_flags;
-use crate::fs::open_file::{OpenFile, READY_TO_READ, events_if};
+use crate::fs::open_file::{OpenFile, READY_TO_READ};
+use crate::fs::{bits_if, only_flags};
 use crate::unsupported::unsupported;
 
 /// The bits of `socket`'s type that are not flags.
@@ -32,7 +32,7 @@ impl Held {
 
     /// What the file's flags add to a call's.
     pub fn flags(&self) -> u32 {
-        events_if(self.0.flags() & O_NONBLOCK != 0, MSG_DONTWAIT)
+        bits_if(self.0.flags() & O_NONBLOCK != 0, MSG_DONTWAIT)
     }
 }
 

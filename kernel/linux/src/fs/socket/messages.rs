@@ -12,8 +12,8 @@ use super::calls::Held;
 use super::inbox::Files;
 use crate::Task;
 use crate::errno::{Errno, Result};
+use crate::fs::bits_if;
 use crate::fs::buffers::{Buffers, Segment, read_segments};
-use crate::fs::open_file::events_if;
 use crate::unsupported::unsupported;
 
 /// Linux's limit for one message.
@@ -148,7 +148,7 @@ pub fn recvmsg(task: &mut Task, fd: usize, at: usize, flags: u32) -> Result<usiz
         task.write(to, &Control { len, kind: RIGHTS })
             .and_then(|()| task.write(to + len, &-1))
             .ok()?;
-        let fd = task.install(file, events_if(flags & MSG_CMSG_CLOEXEC != 0, O_CLOEXEC)).ok()?;
+        let fd = task.install(file, bits_if(flags & MSG_CMSG_CLOEXEC != 0, O_CLOEXEC)).ok()?;
         task.write(to + len, &(fd as u32)).ok()?;
         len += size_of::<u32>();
         task.write(to, &len).ok()
@@ -156,6 +156,6 @@ pub fn recvmsg(task: &mut Task, fd: usize, at: usize, flags: u32) -> Result<usiz
     let delivered = delivered.count();
     let used = if delivered == 0 { 0 } else { len.next_multiple_of(size_of::<usize>()) };
     task.write(at + offset_of!(Header, control.len), &used.min(control.len))?;
-    task.write(at + offset_of!(Header, flags), &events_if(delivered < files.len(), MSG_CTRUNC))?;
+    task.write(at + offset_of!(Header, flags), &bits_if(delivered < files.len(), MSG_CTRUNC))?;
     Ok(count)
 }

@@ -21,8 +21,8 @@ use self::address::{Address, Lease};
 use self::inbox::Inbox;
 use self::options::Options;
 use super::epoll::Bell;
-use super::open_file::{ANY_EVENT, READY_TO_READ, READY_TO_WRITE, events_if};
-use super::try_arc;
+use super::open_file::{ANY_EVENT, READY_TO_READ, READY_TO_WRITE};
+use super::{bits_if, try_arc};
 use crate::errno::{Errno, Result};
 
 /// Connections that may wait for `accept`.
@@ -72,13 +72,13 @@ impl End {
         let has_room = self.peer().is_none_or(|peer| peer.state.lock().inbox.has_room());
         let state = self.state.lock();
         if let Some(backlog) = &state.backlog {
-            return events_if(!backlog.is_empty(), READY_TO_READ);
+            return bits_if(!backlog.is_empty(), READY_TO_READ);
         }
-        events_if(state.inbox.unread() > 0, READY_TO_READ)
-            | events_if(state.input_ended, READY_TO_READ | POLLRDHUP)
-            | events_if(has_room || state.output_ended, READY_TO_WRITE)
-            | events_if(state.peer.is_none() || state.input_ended && state.output_ended, POLLHUP)
-            | events_if(state.error.is_some(), POLLERR)
+        bits_if(state.inbox.unread() > 0, READY_TO_READ)
+            | bits_if(state.input_ended, READY_TO_READ | POLLRDHUP)
+            | bits_if(has_room || state.output_ended, READY_TO_WRITE)
+            | bits_if(state.peer.is_none() || state.input_ended && state.output_ended, POLLHUP)
+            | bits_if(state.error.is_some(), POLLERR)
     }
 
     /// Makes the other end, which `listener` then offers to `accept`.

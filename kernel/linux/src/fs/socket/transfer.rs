@@ -10,8 +10,8 @@ use crate::Task;
 use crate::errno::{Errno, Result};
 use crate::fs::buffers::Buffers;
 use crate::fs::epoll::Bell;
-use crate::fs::open_file::{READY_TO_READ, READY_TO_WRITE, Stream, events_if};
-use crate::fs::zeroed;
+use crate::fs::open_file::{READY_TO_READ, READY_TO_WRITE, Stream};
+use crate::fs::{bits_if, zeroed};
 use crate::memory::shortage::with_room;
 use crate::signal::Signal;
 
@@ -129,11 +129,11 @@ impl End {
 
 impl Stream for Socket {
     fn read(&self, buffers: &mut Buffers, may_block: bool) -> Result<()> {
-        self.0.receive(buffers, events_if(!may_block, MSG_DONTWAIT), &mut Files::new())
+        self.0.receive(buffers, bits_if(!may_block, MSG_DONTWAIT), &mut Files::new())
     }
 
     fn write(&self, buffers: &mut Buffers, may_block: bool) -> Result<()> {
-        self.0.send(buffers, events_if(!may_block, MSG_DONTWAIT), Files::new())
+        self.0.send(buffers, bits_if(!may_block, MSG_DONTWAIT), Files::new())
     }
 
     fn events(&self) -> u32 {

@@ -9,14 +9,14 @@ use alloc::sync::Arc;
 use linux_raw_sys::general::{O_NOCTTY, POLLHUP};
 use pagoda_core::sync::Lock;
 use pagoda_core::time::MILLISECOND;
-use pagoda_core::{WaitError, sched};
+use pagoda_core::WaitError;
 
 use self::discipline::{Discipline, STEP};
 use super::buffers::Buffers;
 use super::epoll::Bell;
 use super::inode::{Content, Inode, Volume};
-use super::open_file::{ANY_EVENT, OpenFile, READY_TO_READ, READY_TO_WRITE, Stream, events_if};
-use super::{mount, try_arc, zeroed};
+use super::open_file::{ANY_EVENT, OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
+use super::{bits_if, mount, try_arc, zeroed};
 use crate::Task;
 use crate::errno::{Errno, Result};
 use crate::process::Pid;
@@ -113,10 +113,7 @@ impl Terminal {
             buffers
                 .all_or_nothing(|buffers| buffers.take(&mut bytes).and_then(|()| accept(&bytes)))?;
             self.bell.ring(READY_TO_READ);
-            sched::preempt();
-            if buffers.task.is_killed() {
-                break;
-            }
+            buffers.task.give_way()?;
         }
         Ok(())
     }
@@ -173,9 +170,9 @@ impl Stream for Master {
 
     fn events(&self) -> u32 {
         let state = self.0.state.lock();
-        events_if(!state.discipline.output.is_empty(), READY_TO_READ)
-            | events_if(state.takes_keys(), READY_TO_WRITE)
-            | events_if(state.users == Some(0), POLLHUP)
+        bits_if(!state.discipline.output.is_empty(), READY_TO_READ)
+            | bits_if(state.takes_keys(), READY_TO_WRITE)
+            | bits_if(state.users == Some(0), POLLHUP)
     }
 
     fn bell(&self) -> Option<&Bell> {
@@ -227,9 +224,9 @@ impl Stream for Slave {
 
     fn events(&self) -> u32 {
         let state = self.0.state.lock();
-        events_if(state.discipline.unread() > 0, READY_TO_READ)
-            | events_if(state.takes_output(), READY_TO_WRITE)
-            | events_if(state.hung_up, READY_TO_READ | POLLHUP)
+        bits_if(state.discipline.unread() > 0, READY_TO_READ)
+            | bits_if(state.takes_output(), READY_TO_WRITE)
+            | bits_if(state.hung_up, READY_TO_READ | POLLHUP)
     }
 
     fn bell(&self) -> Option<&Bell> {
