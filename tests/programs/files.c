@@ -482,6 +482,38 @@ static void shared_memory_files(void) {
     CHECK(shm_open("/scratch", O_RDWR | O_CREAT | O_EXCL, 0600) >= 0 && !shm_unlink("/scratch"));
 }
 
+static void fallocate_takes_the_room(void) {
+    struct stat status;
+    int fd = memfd_create("room", 0);
+    CHECK(!fallocate(fd, 0, PAGE, 2 * PAGE) && !fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, 4 * PAGE));
+    CHECK(!fstat(fd, &status) && status.st_size == 3 * PAGE && status.st_blocks == 4 * PAGE / 512);
+    FAILS(fallocate(fd, 0, 0, 0), EINVAL);
+    CHECK(!posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL) && posix_fadvise(fd, 0, 0, 99) == EINVAL);
+}
+
+static void fallocate_punches_holes(void) {
+    struct stat status;
+    int fd = memfd_create("holes", 0), punch = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+    CHECK(write(fd, memset(buffer, 1, 4 * PAGE), 4 * PAGE) == 4 * PAGE);
+    char *map = mmap(0, 4 * PAGE, PROT_READ, MAP_SHARED, fd, 0);
+    CHECK(!memcmp(map, buffer, 4 * PAGE) && !fallocate(fd, punch, 10, 5) && !fallocate(fd, punch, PAGE - 1, PAGE + 3));
+    CHECK(!fallocate(fd, punch, 4 * PAGE - 1, INT64_MAX - 4 * PAGE));
+    CHECK(!fstat(fd, &status) && status.st_size == 4 * PAGE && status.st_blocks == 3 * PAGE / 512);
+    memset(buffer + 10, 0, 5), memset(buffer + PAGE - 1, 0, PAGE + 3), buffer[4 * PAGE - 1] = 0;
+    CHECK(!memcmp(map, buffer, 4 * PAGE));
+    FAILS(fallocate(fd, FALLOC_FL_PUNCH_HOLE, 0, 1), EOPNOTSUPP);
+}
+
+static void a_failed_fallocate_gives_the_room_back(void) {
+    NEEDS(is_pagoda()); /* Elsewhere, files may be allowed more room than there is. */
+    struct statfs before, after;
+    int fd = memfd_create("room", 0);
+    CHECK(write(fd, "kept", 4) == 4 && !fstatfs(fd, &before) && before.f_bfree < before.f_blocks);
+    FAILS(fallocate(fd, 0, PAGE, before.f_blocks * PAGE), ENOSPC);
+    CHECK(!fstatfs(fd, &after) && after.f_bfree == before.f_bfree);
+    CHECK(pread(fd, buffer, PAGE, 0) == 4 && !memcmp(buffer, "kept", 4));
+}
+
 /* Neither data nor names may take the kernel's last memory, and removing them gives it back. */
 static void full_memory(void) {
     NEEDS(is_pagoda());
@@ -502,6 +534,7 @@ static const struct test_case cases[] = {
     CASE(listing_survives_removal), CASE(modes_and_times), CASE(descriptors), CASE(descriptors_run_out),
     CASE(handles_are_opaque), CASE(pipe_basics), CASE(pipe_signals), CASE(pipe_keeps_order_and_records), CASE(polling),
     CASE(polling_swaps_the_signal_mask), CASE(devices), CASE(shared_memory_files), CASE(full_memory),
+    CASE(fallocate_takes_the_room), CASE(fallocate_punches_holes), CASE(a_failed_fallocate_gives_the_room_back),
 };
 
 static void remove_tree(int parent, const char *name) {

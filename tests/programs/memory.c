@@ -3,6 +3,8 @@
 
 #define SHARED (MAP_SHARED | MAP_ANONYMOUS)
 #define MOVE_TO (MREMAP_MAYMOVE | MREMAP_FIXED)
+/* With MREMAP_DONTUNMAP, which older headers lack. */
+#define KEEP_OLD (MREMAP_MAYMOVE | 4)
 
 static char *stamp(char *memory, long pages) {
     for (long page = 0; page < pages; page++) *(volatile long *)(memory + page * PAGE) = page + 1;
@@ -83,7 +85,10 @@ static void a_read_only_file_cannot_be_written_through(void) {
     CHECK(!unlink(path));
     FAILS(mmap(0, PAGE, RW, MAP_SHARED, reader, 0), EACCES);
     FAILS(mmap(0, PAGE, PROT_READ, MAP_PRIVATE, writer, 0), EACCES);
-    FAILS(mprotect(mmap(0, PAGE, PROT_READ, MAP_SHARED, reader, 0), PAGE, RW), EACCES);
+    char *memory = mmap(0, PAGE, PROT_READ, MAP_SHARED, reader, 0);
+    FAILS(mprotect(memory, PAGE, RW), EACCES);
+    FAILS(mprotect(mremap(memory, 0, PAGE, MREMAP_MAYMOVE), PAGE, RW), EACCES);
+    FAILS(madvise(memory, PAGE, MADV_REMOVE), EACCES);
 }
 
 static void remapping_shrinks_and_grows_in_place(void) {
@@ -112,6 +117,55 @@ static void remapping_keeps_what_is_shared_and_what_is_not(void) {
     CHECK(is_stamped(private, 600) && is_stamped(shared, 1) && !stamp_of(target, 0));
     char *file = mmap(0, PAGE, PROT_READ, MAP_PRIVATE, stamped_file(3), PAGE);
     CHECK(stamp_of(mremap(file, PAGE, 2 * PAGE, MREMAP_MAYMOVE), 1) == 3);
+}
+
+/* Not through the C library, which may drop the last argument. */
+static char *remap(void *from, long old_pages, long new_pages, int flags, void *to) {
+    return (char *)syscall(SYS_mremap, from, old_pages * PAGE, new_pages * PAGE, flags, to);
+}
+
+static void remapping_can_leave_the_old_range_mapped(void) {
+    char *memory = stamp(map(600, ANON), 600), *moved = remap(memory, 600, 600, KEEP_OLD, 0);
+    CHECK(moved != MAP_FAILED && is_stamped(moved, 600) && !stamp_of(memory, 0) && !stamp_of(memory, 599));
+    EXITS(0, CHILD(CHECK(remap(moved, 600, 600, KEEP_OLD | MREMAP_FIXED, memory) == memory);
+                   CHECK(is_stamped(memory, 600) && !stamp_of(moved, 1) && !WRITING(moved))));
+    CHECK(is_stamped(moved, 600) && !stamp_of(memory, 1));
+    char *shared = stamp(map(2, SHARED), 2), *locked = stamp(map(1, ANON | MAP_LOCKED), 1);
+    CHECK(is_stamped(remap(shared, 2, 2, KEEP_OLD, 0), 2) && is_stamped(shared, 2));
+    FAILS(madvise(remap(locked, 1, 1, KEEP_OLD, 0), PAGE, MADV_DONTNEED), EINVAL);
+    CHECK(!madvise(locked, PAGE, MADV_DONTNEED));
+    FAILS(remap(moved, 1, 2, KEEP_OLD, 0), EINVAL);
+    FAILS(remap(moved, 1, 1, KEEP_OLD & ~MREMAP_MAYMOVE, 0), EINVAL);
+    FAILS(remap(moved, 2, 2, KEEP_OLD | MREMAP_FIXED, moved + PAGE), EINVAL);
+}
+
+static void remapping_nothing_duplicates_a_shared_mapping(void) {
+    char *shared = stamp(map(3, SHARED), 3), *private = map(2, ANON);
+    char *copy = remap(shared + PAGE, 0, 2, MREMAP_MAYMOVE, 0);
+    CHECK(copy != MAP_FAILED && stamp_of(copy, 1) == 3 && stamp_of(shared, 1) == 2);
+    CHECK(is_stamped(stamp(copy, 2), 2) && is_stamped(shared + PAGE, 2));
+    FAILS(remap(private, 0, 1, MREMAP_MAYMOVE, 0), EINVAL);
+    FAILS(remap(shared, 0, 1, 0, 0), ENOMEM);
+    CHECK(remap(shared + PAGE, 0, 2, MOVE_TO, private) == private && is_stamped(private, 2));
+    CHECK(!munmap(shared, 3 * PAGE) && is_stamped(copy, 2));
+    FAILS(remap(shared, 0, 1, MREMAP_MAYMOVE, 0), EFAULT);
+}
+
+static void removing_punches_a_hole_that_spares_private_copies(void) {
+    int file = stamped_file(4);
+    char *shared = mmap(0, 4 * PAGE, RW, MAP_SHARED, file, 0), *private = mmap(0, 4 * PAGE, RW, MAP_PRIVATE, file, 0);
+    CHECK(is_stamped(shared, 4) && is_stamped(private, 4));
+    private[2 * PAGE] = 9;
+    EXITS(0, CHILD(CHECK(!madvise(shared + PAGE, 2 * PAGE, MADV_REMOVE))));
+    CHECK(stamp_of(shared, 0) == 1 && !stamp_of(shared, 1) && !stamp_of(shared, 2) && stamp_of(shared, 3) == 4);
+    CHECK(!stamp_of(private, 1) && stamp_of(private, 2) == 9 && lseek(file, 0, SEEK_END) == 4 * PAGE);
+    FAILS(madvise(private, PAGE, MADV_REMOVE), EACCES);
+    FAILS(madvise(map(1, ANON), PAGE, MADV_REMOVE), EINVAL);
+    FAILS(madvise(map(1, SHARED | MAP_LOCKED), PAGE, MADV_REMOVE), EINVAL);
+    char *memory = stamp(map(2, SHARED), 2);
+    CHECK(!munmap(memory + PAGE, PAGE));
+    FAILS(madvise(memory, 2 * PAGE, MADV_REMOVE), ENOMEM);
+    CHECK(!stamp_of(memory, 0));
 }
 
 static void discarding_forgets_only_private_changes(void) {
@@ -231,7 +285,8 @@ static const struct test_case cases[] = {
     CASE(remapping_moves_the_data), CASE(remapping_keeps_what_is_shared_and_what_is_not),
     CASE(discarding_forgets_only_private_changes), CASE(hints_keep_the_data), CASE(the_break_grows_and_shrinks),
     CASE(the_stack_grows_to_a_limit), CASE(a_file_ends_in_zeros_and_then_sigbus), CASE(bad_arguments_are_refused),
-    CASE(locked_pages_come_in_and_stay),
+    CASE(locked_pages_come_in_and_stay), CASE(remapping_can_leave_the_old_range_mapped),
+    CASE(remapping_nothing_duplicates_a_shared_mapping), CASE(removing_punches_a_hole_that_spares_private_copies),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

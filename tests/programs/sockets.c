@@ -230,6 +230,26 @@ static void epoll_forgets_a_file_at_its_last_close(void) {
     CHECK(read(ends[1], bytes, 1) == 0);
 }
 
+/* Each descriptor of a file is an interest of its own, and one call reports each of them once. */
+static void epoll_tells_duplicated_descriptors_apart(void) {
+    enum { COPIES = 5 };
+    struct epoll_event found[2 * COPIES];
+    int copies[COPIES];
+    CHECK((epoll = epoll_create1(0)) >= 0 && !pipe(ends) && write(ends[1], "a", 1) == 1);
+    for (int i = 0; i < COPIES; i++) CHECK(!control(EPOLL_CTL_ADD, copies[i] = dup2(ends[0], 100 + i), EPOLLIN));
+    FAILS(control(EPOLL_CTL_DEL, ends[0], 0), ENOENT);
+    CHECK(!control(EPOLL_CTL_DEL, copies[0], 0) && !close(copies[1]));
+    unsigned seen = 0;
+    for (int i = 1; i < COPIES; i++) {
+        CHECK(epoll_wait(dup(epoll), found, 1, 0) == 1);
+        seen |= 1u << ((int)found[0].data.u64 - copies[0]);
+    }
+    CHECK(seen == (1u << COPIES) - 2 && epoll_wait(epoll, found, COUNT(found), 0) == COPIES - 1);
+    /* The closed number now names another file, which the old interest is not about. */
+    CHECK(dup2(eventfd(0, 0), copies[1]) == copies[1] && !control(EPOLL_CTL_ADD, copies[1], EPOLLIN));
+    CHECK(!control(EPOLL_CTL_DEL, copies[1], 0) && epoll_wait(epoll, found, COUNT(found), 0) == COPIES - 1);
+}
+
 static void epoll_takes_turns_and_refuses_misuse(void) {
     struct epoll_event first, second;
     int one = eventfd(1, 0), other = eventfd(1, 0);
@@ -352,7 +372,7 @@ static const struct test_case cases[] = {
     CASE(epoll_reports_levels_edges_and_single_shots), CASE(epoll_forgets_a_file_at_its_last_close),
     CASE(epoll_takes_turns_and_refuses_misuse), CASE(no_edge_is_lost_between_processes), CASE(eventfd_counts),
     CASE(a_named_pipe_waits_for_its_other_side), CASE(descriptors_have_names),
-    CASE(waiting_to_write_to_a_ready_epoll_frees_the_cpu),
+    CASE(waiting_to_write_to_a_ready_epoll_frees_the_cpu), CASE(epoll_tells_duplicated_descriptors_apart),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

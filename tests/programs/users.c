@@ -127,13 +127,33 @@ static void flock_belongs_to_the_open_file(void) {
     EXITS(0, waiter);
 }
 
-static void fallocate_takes_the_room(void) {
-    struct stat status;
-    int fd = memfd_create("room", 0);
-    CHECK(!fallocate(fd, 0, PAGE, 2 * PAGE) && !fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, 4 * PAGE));
-    CHECK(!fstat(fd, &status) && status.st_size == 3 * PAGE && status.st_blocks == 4 * PAGE / 512);
-    FAILS(fallocate(fd, 0, 0, 0), EINVAL);
-    CHECK(!posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL) && posix_fadvise(fd, 0, 0, 99) == EINVAL);
+enum { KEPT = 50, CLOSED = 51, KEPT_AGAIN = 60, CLOSED_AGAIN = 61, FLOCKED = 70, FLOCKED_AGAIN = 71 };
+
+static int after_exec(void) {
+    CHECK(finds(KEPT_AGAIN, F_WRLCK, 0, 0) && finds(CLOSED_AGAIN, F_UNLCK, 0, 0));
+    FAILS(flock(FLOCKED_AGAIN, LOCK_SH | LOCK_NB), EWOULDBLOCK);
+    /* The lock is still its own to give up. */
+    CHECK(!lock(KEPT, F_SETLK, F_UNLCK, 0, 0) && finds(KEPT_AGAIN, F_UNLCK, 0, 0));
+    return 0;
+}
+
+static void open_twice(int fd, int flags, int again) {
+    CHECK(dup3(memfd_create("locked", 0), fd, flags) == fd && dup2(reopen(fd), again) == again);
+}
+
+static void exec_with_locks(int threads) {
+    open_twice(KEPT, 0, KEPT_AGAIN);
+    open_twice(CLOSED, O_CLOEXEC, CLOSED_AGAIN);
+    open_twice(FLOCKED, 0, FLOCKED_AGAIN);
+    CHECK(!lock(KEPT, F_SETLK, F_WRLCK, 0, 0) && !lock(CLOSED, F_SETLK, F_WRLCK, 0, 0) && !flock(FLOCKED, LOCK_EX));
+    while (threads--) start_thread(sleeper, 0);
+    execl("/proc/self/exe", "users", "after_exec", NULL);
+    CHECK(!"exec");
+}
+
+static void locks_outlive_exec_unless_it_closes_their_file(void) {
+    EXITS(0, CHILD(exec_with_locks(0)));
+    EXITS(0, CHILD(exec_with_locks(2)));
 }
 
 static int master, slave;
@@ -221,8 +241,10 @@ static const struct test_case cases[] = {
     CASE(a_writer_does_not_wait_for_a_deserted_terminal),
     CASE(root_can_be_given_up_for_a_while_or_for_good), CASE(modes_bind_other_users),
     CASE(range_locks_split_merge_and_end_with_any_close), CASE(flock_belongs_to_the_open_file),
-    CASE(fallocate_takes_the_room), CASE(a_terminal_edits_lines_unless_it_is_raw),
+    CASE(locks_outlive_exec_unless_it_closes_their_file), CASE(a_terminal_edits_lines_unless_it_is_raw),
     CASE(keys_signal_the_foreground_job), CASE(root_can_give_up_its_capabilities),
 };
 
-int main(int argc, char **argv) { return RUN(cases, argc, argv); }
+int main(int argc, char **argv) {
+    return argc > 1 && !strcmp(argv[1], "after_exec") ? after_exec() : RUN(cases, argc, argv);
+}

@@ -12,6 +12,7 @@
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
+use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -45,7 +46,22 @@ struct Windows<M: Machine> {
     tables: BTreeMap<u64, Arc<Leaf<M>>>,
 }
 
+/// Pages that have left an object, and so must leave every table.
+pub(crate) struct Cut {
+    pub pages: Range<u64>,
+    /// Whether private copies of them go too.
+    pub takes_copies: bool,
+}
+
 impl<M: Machine> Contents<M> {
+    /// `bytes` lies within one page.
+    fn zero(&self, bytes: Range<u64>) {
+        if let Some(page) = self.pages.get(&(bytes.start / PAGE)).filter(|_| !bytes.is_empty()) {
+            let (start, len) = ((bytes.start % PAGE) as usize, (bytes.end - bytes.start) as usize);
+            page.with_bytes(|page| page[start..][..len].fill(0));
+        }
+    }
+
     fn page_or_insert(&mut self, index: u64, zeroed: Frame<M>) -> Frame<M> {
         zeroed.descriptor().set_state(State::FilePage);
         zeroed.descriptor().code_published.store(false, Relaxed);
@@ -169,22 +185,36 @@ impl<M: Machine> Object<M> {
             return;
         }
         // A page that is cut off whole keeps its bytes for as long as anyone can read them.
-        if let Some(last) = contents.pages.get(&(len / PAGE)).filter(|_| !len.is_multiple_of(PAGE))
-        {
-            last.with_bytes(|bytes| bytes[(len % PAGE) as usize..].fill(0));
-        }
+        contents.zero(len..kept_pages * PAGE);
         let removed = contents.pages.split_off(&kept_pages);
         contents.update_charge();
         drop(contents);
         if !removed.is_empty() || kept_pages < old_len.div_ceil(PAGE) {
-            self.unmap_from(kept_pages);
+            self.unmap(&Cut { pages: kept_pages..u64::MAX, takes_copies: true });
         }
     }
 
-    fn unmap_from(&self, first_page: u64) {
+    /// Makes `bytes` read as zeros, and frees the whole pages among them. Private copies stay.
+    pub fn punch_hole(&self, bytes: Range<u64>) {
+        let start = bytes.start.next_multiple_of(PAGE).min(bytes.end);
+        let end = (bytes.end / PAGE * PAGE).max(start);
+        let pages = start / PAGE..end / PAGE;
+        let mut contents = self.contents.lock();
+        contents.zero(bytes.start..start);
+        contents.zero(end..bytes.end);
+        contents.pages.extract_if(pages.clone(), |_, _| true).for_each(drop);
+        contents.update_charge();
+        drop(contents);
+        // Even if it found none: another caller may have taken them, and not yet unmapped them.
+        if !pages.is_empty() {
+            self.unmap(&Cut { pages, takes_copies: false });
+        }
+    }
+
+    fn unmap(&self, cut: &Cut) {
         let mut next = 0;
         while let Some((key, table)) = self.window_from(next) {
-            table.lock().revoke_window(self, key, first_page);
+            table.lock().revoke_window(self, key, cut);
             next = key + 1;
         }
         let Windows { opened, global, .. } = *self.windows.lock();

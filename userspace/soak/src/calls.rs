@@ -48,6 +48,13 @@ pub fn replace_with_file(memory: &Memory, file: Fd) {
     map_over(memory, MAP_SHARED, file);
 }
 
+/// Moves the pages of `from` to `to`, and leaves `from` mapped.
+pub fn transplant(from: &Memory, to: &Memory) {
+    let (len, flags) = (to.pages() * PAGE_SIZE, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP);
+    // SAFETY: both stay mapped, and are reached only through atomics.
+    unsafe { syscall!(__NR_mremap, from.address(), len, len, flags, to.address()) }.unwrap();
+}
+
 pub fn lock_and_unlock(memory: &Memory, pages: &Range<usize>) {
     let bytes = bytes(pages);
     for call in [__NR_mlock, __NR_munlock] {

@@ -1,6 +1,8 @@
 //! The calls that move a file's data: reading, writing, seeking, listing and truncating.
 
-use linux_raw_sys::general::{FALLOC_FL_KEEP_SIZE, NAME_MAX, O_APPEND, POSIX_FADV_NOREUSE, W_OK};
+use linux_raw_sys::general::{
+    FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE, NAME_MAX, O_APPEND, POSIX_FADV_NOREUSE, W_OK,
+};
 use pagoda_core::sched;
 use pagoda_hal::{PAGE_SIZE, VirtAddr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -120,17 +122,21 @@ where
 }
 
 pub fn fallocate(task: &mut Task, fd: usize, mode: u32, [start, len]: [i64; 2]) -> Result<usize> {
+    const PUNCH_HOLE: u32 = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
     let file = task.files.get(fd)?;
     match &file.inode.content {
         _ if start < 0 || len <= 0 => Err(Errno::EINVAL),
-        // Gap in fallocate: it only allocates, and cannot punch holes or move ranges.
-        _ if mode > FALLOC_FL_KEEP_SIZE => {
+        // Gap in fallocate: it only allocates and punches holes, as on Linux's tmpfs.
+        _ if !matches!(mode, 0 | FALLOC_FL_KEEP_SIZE | PUNCH_HOLE) => {
             Err(unsupported(task, "fallocate:mode", Errno::EOPNOTSUPP))
         }
         _ if !file.writable() => Err(Errno::EBADF),
         Content::File(contents) => {
-            let end = start.checked_add(len).ok_or(Errno::EFBIG)?;
-            contents.allocate(task, start as u64..end as u64, mode == 0)?;
+            let bytes = start as u64..start.checked_add(len).ok_or(Errno::EFBIG)? as u64;
+            match mode {
+                PUNCH_HOLE => contents.object.punch_hole(bytes),
+                _ => contents.allocate(task, bytes, mode == 0)?,
+            }
             file.inode.mark_modified();
             Ok(0)
         }

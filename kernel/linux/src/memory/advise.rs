@@ -16,13 +16,15 @@ enum Advice {
     Age,
     Discard,
     Free,
+    Remove,
     Populate(Rights),
     /// As for `Space::set_on_fork`.
     OnFork(Option<OnFork>, OnFork),
 }
 
 pub fn madvise(task: &mut Task, address: VirtAddr, len: usize, advice: u32) -> Result<usize> {
-    let spares_locked = matches!(advice, MADV_COLD | MADV_PAGEOUT | MADV_DONTNEED | MADV_FREE);
+    let spares_locked =
+        matches!(advice, MADV_COLD | MADV_PAGEOUT | MADV_DONTNEED | MADV_FREE | MADV_REMOVE);
     let advice = match advice {
         MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_WILLNEED => Advice::Hint,
         // Gap in madvise: `MADV_PAGEOUT` only marks pages as cold.
@@ -31,13 +33,14 @@ pub fn madvise(task: &mut Task, address: VirtAddr, len: usize, advice: u32) -> R
         MADV_NOHUGEPAGE | MADV_DONTDUMP | MADV_DODUMP => Advice::Hint,
         MADV_DONTNEED | MADV_DONTNEED_LOCKED => Advice::Discard,
         MADV_FREE => Advice::Free,
+        MADV_REMOVE => Advice::Remove,
         MADV_POPULATE_READ => Advice::Populate(Rights::READ),
         MADV_POPULATE_WRITE => Advice::Populate(Rights::WRITE),
         MADV_DONTFORK => Advice::OnFork(None, OnFork::Omit),
         MADV_DOFORK => Advice::OnFork(Some(OnFork::Omit), OnFork::Inherit),
         MADV_WIPEONFORK => Advice::OnFork(Some(OnFork::Inherit), OnFork::Wipe),
         MADV_KEEPONFORK => Advice::OnFork(Some(OnFork::Wipe), OnFork::Inherit),
-        // Gap in madvise: no `MADV_REMOVE`, guards, poisoning, merging or huge pages.
+        // Gap in madvise: no guards, poisoning, merging or huge pages.
         _ => return Err(unsupported(task, "madvise:advice", Errno::EINVAL)),
     };
     len.checked_next_multiple_of(PAGE_SIZE)
@@ -52,10 +55,26 @@ pub fn madvise(task: &mut Task, address: VirtAddr, len: usize, advice: u32) -> R
         Advice::Free if !is_all_anonymous(task, range) => return Err(Errno::EINVAL),
         // Freed pages may become zero at any time before they are written, so now will do.
         Advice::Discard | Advice::Free => task.space.discard(range)?,
+        Advice::Remove => remove(task, range)?,
         Advice::Populate(access) => populate(task, range, access)?,
         Advice::OnFork(from, to) => task.space.set_on_fork(range, from, to)?,
     }
     Ok(0)
+}
+
+/// Punches a hole in the files or the shared memory behind `range`.
+fn remove(task: &Task, range: VirtRange) -> Result<()> {
+    for (part, mapping) in mappings(&task.space, range) {
+        let (object, page) = mapping.object_page(part.start).ok_or(Errno::EINVAL)?;
+        if !mapping.is_shared() || !mapping.max_rights.contains(Rights::WRITE) {
+            return Err(Errno::EACCES);
+        }
+        // `mremap` can grow a mapping past the end of the longest file.
+        let offset = |page: u64| page.saturating_mul(PAGE_SIZE as u64).min(i64::MAX as u64);
+        object.punch_hole(offset(page)..offset(page + part.page_count() as u64));
+        task.give_way()?;
+    }
+    check_mapped(task, range)
 }
 
 fn is_all_anonymous(task: &Task, range: VirtRange) -> bool {

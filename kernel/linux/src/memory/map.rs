@@ -1,9 +1,9 @@
-//! `mmap`, `munmap`, `mprotect`, `mremap` and `brk`.
+//! `mmap`, `munmap`, `mprotect` and `brk`.
 
 use linux_raw_sys::general::*;
 use pagoda_core::{Kernel, Object, frames, vm};
 use pagoda_hal::{PAGE_SIZE, Rights, VirtAddr, VirtRange};
-use pagoda_vm::{Error, Mapping, Placement, Relocation};
+use pagoda_vm::{Error, Mapping, Placement};
 
 use super::fault::populate;
 use super::pages;
@@ -27,7 +27,7 @@ const KNOWN_FLAGS: u32 = MAP_TYPE
     | MAP_EXECUTABLE;
 
 /// Linux's default for overcommitting: refuse only what could never fit.
-fn could_fit(bytes: usize) -> Result<()> {
+pub fn could_fit(bytes: usize) -> Result<()> {
     let pages = bytes / PAGE_SIZE;
     if pages > frames().total() && pages > frames().total() + vm().gauges().swap_total {
         Err(Errno::ENOMEM)
@@ -130,7 +130,7 @@ fn placement(address: VirtAddr, flags: u32) -> Placement {
     }
 }
 
-fn placement_error(error: Error) -> Errno {
+pub fn placement_error(error: Error) -> Errno {
     if error == Error::Denied { Errno::EPERM } else { error.into() }
 }
 
@@ -147,42 +147,4 @@ pub fn mprotect(task: &Task, address: VirtAddr, len: usize, protection: u32) -> 
         task.space.protect(range, rights.ok_or(Errno::EINVAL)?)?;
     }
     Ok(0)
-}
-
-pub fn mremap(
-    task: &mut Task,
-    address: VirtAddr,
-    old_len: usize,
-    new_len: usize,
-    flags: u32,
-    to: VirtAddr,
-) -> Result<usize> {
-    const MOVE_TO: u32 = MREMAP_MAYMOVE | MREMAP_FIXED;
-    let relocation = match flags {
-        0 => Relocation::Never,
-        MREMAP_MAYMOVE => Relocation::IfNeeded,
-        MOVE_TO => Relocation::To(pages(to, new_len, Errno::EINVAL)?.start),
-        _ if flags & !MREMAP_FIXED == MREMAP_MAYMOVE | MREMAP_DONTUNMAP => {
-            // Gap in mremap: no `MREMAP_DONTUNMAP`.
-            return Err(unsupported(task, "mremap:dontunmap", Errno::EINVAL));
-        }
-        _ => return Err(Errno::EINVAL),
-    };
-    let old = pages(address, old_len, Errno::EFAULT)?;
-    if old.is_empty() {
-        // Gap in mremap: an old length of 0 does not duplicate a shared mapping.
-        return Err(unsupported(task, "mremap:duplicate", Errno::EINVAL));
-    }
-    let new_len = new_len.checked_next_multiple_of(PAGE_SIZE).ok_or(Errno::EINVAL)?;
-    could_fit(new_len.saturating_sub(old.len()))?;
-    match task.space.remap(old, new_len, relocation) {
-        Ok(start) => {
-            if task.space.mapping_from(start).is_some_and(|(_, mapping)| mapping.locked) {
-                lock_new(task, VirtRange::new(start, new_len), true);
-            }
-            Ok(start.0)
-        }
-        Err(Error::Unmapped) => Err(Errno::EFAULT),
-        Err(error) => Err(placement_error(error)),
-    }
 }

@@ -3,6 +3,7 @@
 mod advise;
 mod fault;
 mod map;
+mod remap;
 mod residence;
 pub mod shortage;
 
@@ -30,7 +31,7 @@ pub fn dispatch(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result
         }
         __NR_munmap => map::munmap(task, address, len),
         __NR_mprotect => map::mprotect(task, address, len, word),
-        __NR_mremap => map::mremap(task, address, len, third, fourth as u32, VirtAddr(fifth)),
+        __NR_mremap => remap::mremap(task, address, len, third, fourth as u32, VirtAddr(fifth)),
         __NR_madvise => advise::madvise(task, address, len, word),
         __NR_msync => advise::msync(task, address, len, word),
         __NR_mincore => residence::mincore(task, address, len, VirtAddr(third)),
@@ -52,6 +53,10 @@ fn pages(start: VirtAddr, len: usize, outside: Errno) -> Result<VirtRange> {
     let end = len.checked_next_multiple_of(PAGE_SIZE).and_then(|len| start.0.checked_add(len));
     let end = end.map(VirtAddr).filter(|&end| len == 0 || end <= USER_END).ok_or(outside)?;
     Ok(VirtRange { start, end })
+}
+
+fn mapping_at(space: &Space, address: VirtAddr) -> Option<Mapping<Kernel>> {
+    space.mapping_from(address).filter(|(range, _)| range.contains(address)).map(|it| it.1)
 }
 
 /// The mappings in `range`, cut to fit it. No lock is held between two of them.

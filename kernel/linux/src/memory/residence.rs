@@ -8,7 +8,7 @@ use pagoda_hal::{PAGE_SIZE, Pte, Rights, VirtAddr, VirtRange};
 use pagoda_vm::Backing;
 
 use super::fault::populate;
-use super::{mappings, pages};
+use super::{mapping_at, mappings, pages};
 use crate::Task;
 use crate::errno::{Errno, Result};
 use crate::user::USER_END;
@@ -93,8 +93,7 @@ pub fn lock_new(task: &mut Task, range: VirtRange, wanted: bool) {
 
 pub fn mincore(task: &mut Task, address: VirtAddr, len: usize, to: VirtAddr) -> Result<usize> {
     for (index, page) in pages(address, len, Errno::ENOMEM)?.pages().enumerate() {
-        let mapping = task.space.mapping_from(page).filter(|(range, _)| range.contains(page));
-        let (_, mapping) = mapping.ok_or(Errno::ENOMEM)?;
+        let mapping = mapping_at(&task.space, page).ok_or(Errno::ENOMEM)?;
         let is_resident = match task.space.entry(page) {
             Pte::Empty => mapping.object_page(page).is_some_and(|(it, at)| it.page(at).is_some()),
             entry => matches!(entry, Pte::Page { .. }),

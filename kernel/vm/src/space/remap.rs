@@ -15,6 +15,13 @@ pub enum Relocation {
     To(VirtAddr),
 }
 
+/// What becomes of the mapping that pages are moved out of.
+#[derive(PartialEq, Eq)]
+enum Source {
+    Goes,
+    Stays,
+}
+
 impl<M: Machine> Space<M> {
     /// What is kept of `old` must lie in one mapping. Returns its new address.
     pub fn remap(
@@ -30,6 +37,18 @@ impl<M: Machine> Space<M> {
         with_reclaim::<M, _>(|| self.remap_locked(&mut self.edit(), old, new_len, relocation))
     }
 
+    /// Moves the pages of `old`, which lies in one mapping, to a copy of that mapping. `old` stays
+    /// mapped, and is faulted in afresh.
+    pub fn transplant(&self, old: VirtRange, placement: Placement) -> Result<VirtAddr> {
+        check_range::<M>(old)?;
+        with_reclaim::<M, _>(|| {
+            let layout = &mut *self.edit();
+            let mapping = layout.movable_mapping(old)?;
+            let new = layout.place(placement, old.len())?;
+            self.relocate(layout, old, new, mapping, Source::Stays)
+        })
+    }
+
     fn remap_locked(
         &self,
         layout: &mut Layout<M>,
@@ -38,15 +57,7 @@ impl<M: Machine> Space<M> {
         relocation: Relocation,
     ) -> Result<VirtAddr> {
         let kept = VirtRange::new(old.start, old.len().min(new_len));
-        let (_, mapping) = layout
-            .mappings
-            .get(old.start)
-            .filter(|(it, _)| it.covers(kept))
-            .ok_or(Error::Unmapped)?;
-        if mapping.is_translated() {
-            return Err(Error::Invalid);
-        }
-        let mapping = Mapping { global: false, ..mapping.clone() };
+        let mapping = layout.movable_mapping(kept)?;
         layout.leave_group_to_change(old)?;
         let destination = match relocation {
             Relocation::To(start) => layout.place(Placement::Replace(start), new_len)?,
@@ -72,21 +83,21 @@ impl<M: Machine> Space<M> {
                 Err(_) => return Err(Error::OutOfMemory),
             },
         };
-        if destination.overlaps(old) {
-            return Err(Error::Invalid);
-        }
-        self.relocate(layout, old, destination, mapping.moved(old.start, destination.start))?;
-        Ok(destination.start)
+        self.relocate(layout, old, destination, mapping, Source::Goes)
     }
 
-    /// `mapping` is already adjusted to `new`.
     fn relocate(
         &self,
         layout: &mut Layout<M>,
         old: VirtRange,
         new: VirtRange,
         mapping: Mapping<M>,
-    ) -> Result<()> {
+        source: Source,
+    ) -> Result<VirtAddr> {
+        if new.overlaps(old) {
+            return Err(Error::Invalid);
+        }
+        let mapping = mapping.moved(old.start, new.start);
         let kept = VirtRange::new(old.start, old.len().min(new.len()));
         layout.mappings.check_room(3)?;
         layout.prepare_for(old, Counter::IpiRemap)?;
@@ -103,17 +114,29 @@ impl<M: Machine> Space<M> {
         layout.move_pages(kept, new.start, &mapping, &mut invalidation);
         layout.mappings.add(new, mapping);
 
-        let vacant = layout.mappings.gap_around(old);
-        layout.mappings.take_out(old);
+        let mut vacant = old;
+        if source == Source::Goes {
+            vacant = layout.mappings.gap_around(old);
+            layout.mappings.take_out(old);
+        }
         layout.tree.clear(old, vacant, &mut invalidation);
         invalidation.finish();
         self.reservations.dissolve(old);
         self.reservations.dissolve(new);
-        Ok(())
+        Ok(new.start)
     }
 }
 
 impl<M: Machine> Layout<M> {
+    /// The one mapping over `range`, as it would be elsewhere.
+    fn movable_mapping(&self, range: VirtRange) -> Result<Mapping<M>> {
+        match self.mappings.get(range.start).filter(|(whole, _)| whole.covers(range)) {
+            None => Err(Error::Unmapped),
+            Some((_, mapping)) if mapping.is_translated() => Err(Error::Invalid),
+            Some((_, mapping)) => Ok(Mapping { global: false, ..mapping.clone() }),
+        }
+    }
+
     /// Allocates all that moving the pages of `from` to `to` will need.
     fn make_landing_tables(
         &self,

@@ -7,6 +7,7 @@ use pagoda_hal::{PAGE_SIZE, PageFlags, Pte, Rights, VirtAddr, VirtRange};
 
 use super::LockedLeaf;
 use super::entries::index_of;
+use crate::object::Cut;
 use crate::shootdown::Invalidation;
 use crate::swap::Slot;
 use crate::{Frame, Machine, Object, Result};
@@ -179,14 +180,17 @@ impl<M: Machine> LockedLeaf<'_, M> {
         self.state.windows.open(object, first_page, range, self.leaf)
     }
 
-    /// Removes what one window shows from page `first_page` of its object on, for every sharer (S4).
-    pub fn revoke_window(&mut self, object: &Object<M>, key: u64, first_page: u64) {
-        let pages = self.state.windows.pages_from(object, key, first_page, self.leaf.span);
+    /// Removes what one window shows of a cut in its object, for every sharer (S4).
+    pub fn revoke_window(&mut self, object: &Object<M>, key: u64, cut: &Cut) {
+        let pages = self.state.windows.addresses_of(object, key, cut.pages.clone(), self.leaf.span);
+        let is_cut = |this: &Self, page| {
+            cut.takes_copies || this.with_frame(page, Frame::is_file_page) == Some(true)
+        };
         let mut stale = VirtRange::default();
         // One invalidation cannot own a frame for many address spaces, so the entries keep their
         // frames, out of the hardware's sight, until all have flushed.
         for page in pages.clone() {
-            if self.get(page) != Pte::Empty {
+            if self.get(page) != Pte::Empty && is_cut(self, page) {
                 self.change_rights(page, |_, _| Rights::empty());
                 stale = stale.hull(VirtRange::new(page, PAGE_SIZE));
             }
@@ -196,7 +200,11 @@ impl<M: Machine> LockedLeaf<'_, M> {
             invalidation.add_pages(stale);
             invalidation.finish();
         }
-        // SAFETY: flushed just above.
-        pages.for_each(|page| drop(unsafe { self.take(page) }));
+        for page in pages {
+            if is_cut(self, page) {
+                // SAFETY: flushed just above.
+                drop(unsafe { self.take(page) });
+            }
+        }
     }
 }

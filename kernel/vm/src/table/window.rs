@@ -2,6 +2,7 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use pagoda_hal::{LEAF_ENTRIES, PAGE_SIZE, VirtAddr, VirtRange};
 
@@ -97,12 +98,12 @@ impl<M: Machine> Windows<M> {
         });
     }
 
-    /// The addresses in `span` where a window, if it is still open, shows `first_page` or later.
-    pub fn pages_from(
+    /// The addresses in `span` where a window, if it is still open, shows one of `pages`.
+    pub fn addresses_of(
         &self,
         object: &Object<M>,
         key: u64,
-        first_page: u64,
+        pages: Range<u64>,
         span: VirtRange,
     ) -> impl Iterator<Item = VirtAddr> + Clone + use<M> {
         let window =
@@ -111,7 +112,7 @@ impl<M: Machine> Windows<M> {
             window.map(|window| (window.origin, window.entries)).unwrap_or_default();
         (0..LEAF_ENTRIES)
             .filter(move |&index| {
-                entries.contains(index) && origin.wrapping_add(index as u64) >= first_page
+                entries.contains(index) && pages.contains(&origin.wrapping_add(index as u64))
             })
             .map(move |index| span.start + index * PAGE_SIZE)
     }

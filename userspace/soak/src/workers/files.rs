@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_runtime::io::{Fd, OwnedFd};
-use pagoda_runtime::linux::MADV_DONTNEED;
+use pagoda_runtime::linux::{MADV_DONTNEED, MADV_REMOVE};
 use pagoda_runtime::memory::{Memory, PAGE_SIZE, READ_WRITE};
 
 use crate::calls::{self, bytes};
@@ -37,8 +37,12 @@ pub fn work(mut round: Round) {
         tally.visit(round);
         views.churn(round);
         trapdoor.renew(&vanishing, || {
-            calls::resize(*truncated, 0);
-            calls::resize(*truncated, trapdoor::PAGES);
+            if round.dice.bool() {
+                vanishing.advise(bytes(&(0..trapdoor::PAGES)), MADV_REMOVE).unwrap();
+            } else {
+                calls::resize(*truncated, 0);
+                calls::resize(*truncated, trapdoor::PAGES);
+            }
         });
     });
     readers.into_iter().for_each(reap);
@@ -67,7 +71,7 @@ impl Views {
     fn churn(&mut self, round: &mut Round) {
         let pages = round.part_of(PAGES, 12);
         let page = pages.start;
-        match round.dice.u32(..10) {
+        match round.dice.u32(..12) {
             0 => {
                 // Private copies go too.
                 self.private.page(page).store(1, Relaxed);
@@ -84,6 +88,14 @@ impl Views {
             3 => self.private.relocate().unwrap(),
             4 => self.shared.copy_through_a_pipe(round.dice.usize(..PAGES), page),
             5 => reap(round.fork(|_| self.shared.check_view(&self.private, 0..PAGES))),
+            6 => {
+                // This private copy stays.
+                self.private.page(page).store(1, Relaxed);
+                self.shared.memory.advise(bytes(&pages), MADV_REMOVE).unwrap();
+                self.shared.expect_zeros(pages.clone());
+                assert_eq!(self.private.page(page).load(Relaxed), 1);
+                self.private.advise(bytes(&(page..page + 1)), MADV_DONTNEED).unwrap();
+            }
             _ => pages.clone().for_each(|page| self.shared.write(page, round)),
         }
         self.shared.check(pages.clone());

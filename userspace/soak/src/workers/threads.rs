@@ -89,9 +89,10 @@ impl Shared {
 
     fn renew(&self, round: &mut Round) {
         let _turn = self.renewing.lock();
-        self.trapdoor.renew(&self.vanishing, || match round.dice.u32(..3) {
+        self.trapdoor.renew(&self.vanishing, || match round.dice.u32(..4) {
             0 => self.vanishing.discard().unwrap(),
             1 => calls::replace(&self.vanishing),
+            2 => calls::transplant(&self.vanishing, &Memory::anonymous(VANISHING_BYTES).unwrap()),
             _ => {
                 self.vanishing.unmap_part(0..VANISHING_BYTES).unwrap();
                 calls::replace(&self.vanishing);

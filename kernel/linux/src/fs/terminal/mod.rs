@@ -7,9 +7,9 @@ mod discipline;
 use alloc::sync::Arc;
 
 use linux_raw_sys::general::{O_NOCTTY, POLLHUP};
+use pagoda_core::WaitError;
 use pagoda_core::sync::Lock;
 use pagoda_core::time::MILLISECOND;
-use pagoda_core::WaitError;
 
 use self::discipline::{Discipline, STEP};
 use super::buffers::Buffers;

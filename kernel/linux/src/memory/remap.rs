@@ -1,0 +1,81 @@
+//! `mremap`.
+
+use linux_raw_sys::general::{MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE};
+use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
+use pagoda_vm::{Error, Mapping, Placement, Relocation};
+
+use super::map::{could_fit, placement_error};
+use super::residence::lock_new;
+use super::{mapping_at, pages};
+use crate::Task;
+use crate::errno::{Errno, Result};
+
+/// The flags that give a meaning to the new address. Each needs `MREMAP_MAYMOVE`.
+const PLACING: u32 = MREMAP_FIXED | MREMAP_DONTUNMAP;
+
+pub fn mremap(
+    task: &mut Task,
+    address: VirtAddr,
+    old_len: usize,
+    new_len: usize,
+    flags: u32,
+    to: VirtAddr,
+) -> Result<usize> {
+    if flags != 0 && flags & !PLACING != MREMAP_MAYMOVE {
+        return Err(Errno::EINVAL);
+    }
+    let new_len = new_len.checked_next_multiple_of(PAGE_SIZE).ok_or(Errno::EINVAL)?;
+    let (placement, relocation) = match flags & PLACING {
+        0 if flags == 0 => (None, Relocation::Never),
+        0 => (Some(Placement::Anywhere), Relocation::IfNeeded),
+        MREMAP_DONTUNMAP => (Some(Placement::Hint(to)), Relocation::IfNeeded),
+        _ => (Some(Placement::Replace(to)), Relocation::To(to)),
+    };
+    if flags & PLACING != 0 {
+        pages(to, new_len, Errno::EINVAL)?;
+    }
+    let old = pages(address, old_len, Errno::EFAULT)?;
+    let keeps_old = flags & MREMAP_DONTUNMAP != 0;
+    if new_len == 0 || keeps_old && old.len() != new_len {
+        return Err(Errno::EINVAL);
+    }
+    let moved = match placement {
+        _ if old.is_empty() => duplicate(task, address, new_len, placement),
+        Some(placement) if keeps_old => task.space.transplant(old, placement).map_err(refusal),
+        _ => could_fit(new_len.saturating_sub(old.len()))
+            .and_then(|()| task.space.remap(old, new_len, relocation).map_err(refusal)),
+    };
+    let new = VirtRange::new(moved?, new_len);
+    let is_locked = |at| mapping_at(&task.space, at).is_some_and(|mapping| mapping.locked);
+    if is_locked(if old.is_empty() { address } else { new.start }) {
+        if keeps_old {
+            // The lock goes with the pages. They have moved, so it is too late to fail.
+            let _ = task.space.set_locked(old, false);
+        }
+        lock_new(task, new, true);
+    }
+    Ok(new.start.0)
+}
+
+/// An old length of 0 asks for a second mapping of the same shared pages.
+fn duplicate(
+    task: &Task,
+    address: VirtAddr,
+    len: usize,
+    placement: Option<Placement>,
+) -> Result<VirtAddr> {
+    let old = mapping_at(&task.space, address).ok_or(Errno::EFAULT)?;
+    let (object, page) =
+        old.object_page(address).filter(|_| old.is_shared()).ok_or(Errno::EINVAL)?;
+    let placement = placement.ok_or(Errno::ENOMEM)?;
+    if matches!(placement, Placement::Replace(to) if VirtRange::new(to, len).contains(address)) {
+        return Err(Errno::EINVAL);
+    }
+    let new = Mapping::shared(object.clone(), page, old.rights);
+    let new = Mapping { max_rights: old.max_rights, on_fork: old.on_fork, ..new };
+    task.space.map(placement, len, new).map_err(refusal)
+}
+
+fn refusal(error: Error) -> Errno {
+    if error == Error::Unmapped { Errno::EFAULT } else { placement_error(error) }
+}
