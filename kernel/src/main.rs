@@ -28,7 +28,7 @@ fn kernel_main(boot: &'static BootInfo) -> ! {
         let (setting, value) = or_refuse(settings::parse_assignment(assignment));
         settings.set(setting, value);
     }
-    let is_on = |setting: Setting| setting.parse("on") == Ok(settings.get(setting));
+    let is_on = |setting| settings.is(setting, "on");
     let options = MmuOptions { tags: is_on(Setting::Tags), kpti: is_on(Setting::Kpti) };
     or_refuse(Native::configure_mmu(options));
     // SAFETY: `boot` is the port's description.

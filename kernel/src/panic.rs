@@ -8,8 +8,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use pagoda_core::Native;
 use pagoda_core::console::Unlocked;
 use pagoda_core::machine::cpu_count;
-use pagoda_hal::{Halt, Mmu, Port};
+use pagoda_hal::{Halt, Mmu, Port, Stopped};
 
+const DEEPEST_BACKTRACE: usize = 48;
 const NOBODY: usize = usize::MAX;
 
 static REPORTER: AtomicUsize = AtomicUsize::new(NOBODY);
@@ -38,23 +39,30 @@ fn report(info: &PanicInfo) -> core::fmt::Result {
     }
     write!(Unlocked, "\npagoda: build {}", crate::banner::build_id())?;
     for cpu in (0..cpu_count()).filter(|&cpu| cpu != Native::cpu()) {
-        let mut has_stopped = false;
-        Native::backtrace_of(cpu, &mut |address| {
-            if !core::mem::replace(&mut has_stopped, true) {
-                let _ = write!(Unlocked, "\npagoda: CPU {cpu} was at:");
+        match Native::stopped_at(cpu) {
+            Some(Stopped { pc, frame }) => {
+                write!(Unlocked, "\npagoda: CPU {cpu} was at: {pc:#x}")?;
+                write_callers(frame)?;
             }
-            write_address(address);
-        });
-        if !has_stopped {
-            write!(Unlocked, "\npagoda: CPU {cpu} has not started, or is stuck in a kernel loop")?;
+            None => write!(
+                Unlocked,
+                "\npagoda: CPU {cpu} has not started, or is stuck in a kernel loop"
+            )?,
         }
     }
     // This line comes last, so whoever reads it has the whole report.
     write!(Unlocked, "\npagoda: CPU {} panicked\npagoda: backtrace:", Native::cpu())?;
-    Native::backtrace(&mut write_address);
+    write_callers(Native::frame_pointer())?;
     writeln!(Unlocked)
 }
 
-fn write_address(address: usize) {
-    let _ = write!(Unlocked, " {address:#x}");
+/// Follows frame records, through a kernel exception too. A damaged chain only ends early.
+fn write_callers(mut frame: usize) -> core::fmt::Result {
+    for _ in 0..DEEPEST_BACKTRACE {
+        let record = [0, size_of::<usize>()].map(|offset| Native::peek(frame.wrapping_add(offset)));
+        let [Some(caller), Some(return_address)] = record else { break };
+        write!(Unlocked, " {return_address:#x}")?;
+        frame = caller;
+    }
+    Ok(())
 }

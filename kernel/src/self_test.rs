@@ -9,7 +9,7 @@ use pagoda_core::machine::spin_until;
 use pagoda_core::{Frame, vm};
 
 pub fn run() {
-    let chosen = |word| Setting::SelfTest.parse(word) == Ok(vm().settings.get(Setting::SelfTest));
+    let chosen = |word| vm().settings.is(Setting::SelfTest, word);
     if chosen("panic") {
         panic!("self_test=panic");
     } else if chosen("fault") {

@@ -10,7 +10,6 @@ mod board;
 pub mod machine;
 mod timebase;
 mod tree;
-mod tree_topology;
 
 pub use acpi::AcpiTables;
 pub use board::{Board, Conduit, Gic, Line, Timer, Uart, VirtioSlot};

@@ -2,7 +2,8 @@
 //!
 //! - [`Format`] is a page-table encoding. It touches no hardware, so it builds on the host.
 //! - [`Mmu`] is all that the memory system needs from a machine. `arch/model` implements it too.
-//! - [`Port`] is the rest: user mode, kernel stacks, time, the console and power.
+//! - [`Port`] is the rest: user mode, time, the console and power. It includes [`Threads`] and
+//!   [`UserMemory`].
 //!
 //! Ports never call the kernel back. The kernel runs with interrupts masked, and meets an
 //! interrupt or a fault as the return value of [`UserContext::run`], [`Port::wait_for_interrupt`]
@@ -16,7 +17,9 @@ mod format;
 pub mod marks;
 mod mmu;
 mod port;
+mod threads;
 mod topology;
+mod user_memory;
 
 pub use address::{PAGE_SHIFT, PAGE_SIZE, Pfn, PhysAddr, VirtAddr, VirtRange};
 pub use cpu_set::{CpuSet, MAX_CPUS};
@@ -24,7 +27,9 @@ pub use disk::{Disk, PciFunction};
 pub use format::{Domain, Format, LEAF_ENTRIES, LEAF_SPAN, Link, PageFlags, Pte, Rights, SwapSlot};
 pub use mmu::{Ipi, Mmu, Tag};
 pub use port::{
-    BootInfo, Events, Exception, Halt, Interrupt, MmuOptions, PageFault, Platform, Port, Trap,
-    UserContext,
+    BootInfo, Events, Exception, Halt, Interrupt, MmuOptions, PageFault, Platform, Port, Stopped,
+    Trap, UserContext,
 };
+pub use threads::Threads;
 pub use topology::{CpuPlace, MAX_NODE_RUNS, MAX_NODES, NodeMemory};
+pub use user_memory::UserMemory;

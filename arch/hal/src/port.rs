@@ -6,7 +6,7 @@
 
 use core::ops::Range;
 
-use crate::{CpuPlace, Disk, Ipi, Mmu, NodeMemory, Pfn, Rights, VirtAddr};
+use crate::{CpuPlace, Disk, Ipi, Mmu, NodeMemory, Pfn, Rights, Threads, UserMemory, VirtAddr};
 
 /// The one description that every way of booting ends in.
 pub struct BootInfo {
@@ -105,6 +105,14 @@ pub enum Halt {
     Panic,
 }
 
+/// Where a CPU was when it was stopped.
+#[derive(Clone, Copy, Debug)]
+pub struct Stopped {
+    pub pc: usize,
+    /// That function's frame record, or 0 in user code.
+    pub frame: usize,
+}
+
 /// A thread's integer registers in user mode. No value in them can harm the kernel.
 pub trait UserContext: Clone + Send {
     fn new(pc: VirtAddr, sp: VirtAddr) -> Self;
@@ -122,52 +130,13 @@ pub trait UserContext: Clone + Send {
 
 /// # Safety
 /// User code must be unable to reach the kernel's memory or to stop the machine.
-pub unsafe trait Port: Mmu {
+pub unsafe trait Port: Mmu + Threads + UserMemory {
     type UserContext: UserContext;
-    /// The user's floating-point and vector registers. The default is a new program's.
-    type FpuState: Clone + Default + Send;
-    /// A switched-out thread: its kernel registers, floating-point state and thread pointer.
-    /// The default is only a place for [`Port::switch`] to save a thread that runs no user code.
-    type KernelContext: Default + Send;
 
     /// Called once, before any root exists or another CPU starts. The error is for the user.
     fn configure_mmu(options: MmuOptions) -> Result<(), &'static str>;
     /// Starts every other CPU in `entry`, on a stack of its own, and waits until all have begun.
     fn start_cpus(entry: fn() -> !);
-
-    /// A context that calls `entry(argument)` when it is first switched to.
-    ///
-    /// # Safety
-    /// The stack below `stack_top` is the new thread's alone.
-    unsafe fn new_kernel_context(
-        stack_top: *mut u8,
-        entry: extern "C" fn(usize) -> !,
-        argument: usize,
-    ) -> Self::KernelContext;
-
-    /// Saves the running thread in `from` and resumes `to`.
-    ///
-    /// # Safety
-    /// Both stay valid and in place, and no other CPU uses either, until `to` is running.
-    unsafe fn switch(from: *mut Self::KernelContext, to: *const Self::KernelContext);
-
-    /// The kernel leaves these registers alone, so they always hold the running thread's values.
-    fn save_fpu() -> Self::FpuState;
-    /// Accepts any contents: reserved bits are cleared, not faulted on.
-    fn load_fpu(state: &Self::FpuState);
-    fn thread_pointer() -> VirtAddr;
-    /// `pointer` is below the format's `USER_END`.
-    fn set_thread_pointer(pointer: VirtAddr);
-
-    /// Copies from the current address space. A range that leaves user memory faults too.
-    /// After a fault, the bytes before the faulting page have been copied.
-    fn copy_from_user(to: &mut [u8], from: VirtAddr) -> Result<(), PageFault>;
-    /// The counterpart of [`Port::copy_from_user`].
-    fn copy_to_user(to: VirtAddr, from: &[u8]) -> Result<(), PageFault>;
-    /// Reads an aligned word in one access.
-    fn load_user_u32(from: VirtAddr) -> Result<u32, PageFault>;
-    /// Writes an aligned word in one access.
-    fn store_user_u32(to: VirtAddr, value: u32) -> Result<(), PageFault>;
 
     /// Closes the open domain behind the kernel's back, to show that a domain fault recovers.
     /// False where there are no domains.
@@ -186,12 +155,14 @@ pub unsafe trait Port: Mmu {
     fn console_write(bytes: &[u8]);
     fn console_read() -> Option<u8>;
 
-    /// Visits the callers' return addresses, innermost first, through a kernel exception too.
-    fn backtrace(visit: &mut dyn FnMut(usize));
+    /// The calling function's frame record, which holds its caller's and then its return address.
+    fn frame_pointer() -> usize;
+    /// The word at `address`, unless that is misaligned, unmapped or not the kernel's.
+    fn peek(address: usize) -> Option<usize>;
     /// Stops the other CPUs, whatever they are doing.
     fn stop_other_cpus();
-    /// Visits where a stopped CPU was, and then its callers. Nothing if it has not stopped.
-    fn backtrace_of(cpu: usize, visit: &mut dyn FnMut(usize));
+    /// `None` if that CPU has not stopped.
+    fn stopped_at(cpu: usize) -> Option<Stopped>;
     fn halt(reason: Halt) -> !;
 
     /// Visits the port's own counters, summed over CPUs.

@@ -8,6 +8,13 @@ use pagoda_hal::{PAGE_SIZE, Pfn};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooFragmented;
 
+/// As a reason not to start.
+impl From<TooFragmented> for &'static str {
+    fn from(_: TooFragmented) -> Self {
+        "the memory map has too many pieces"
+    }
+}
+
 /// Ascending ranges that neither touch nor are empty.
 #[derive(Clone, Debug, Default)]
 pub struct FrameRanges(heapless::Vec<Range<Pfn>, 256>);

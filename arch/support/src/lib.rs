@@ -9,6 +9,7 @@ pub mod frame_ranges;
 pub mod limine;
 pub mod options;
 pub mod rate;
+pub mod refusal;
 pub mod screen;
 mod set_at_boot;
 pub mod table;

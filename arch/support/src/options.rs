@@ -10,6 +10,14 @@ use crate::{SetAtBoot, deadline};
 /// What a port prints on its first serial port, for want of the chosen one.
 pub const NO_SUCH_CONSOLE: &[u8] = b"pagoda: the port that console= names is missing\r\n";
 
+pub type CommandLine = heapless::String<4096>;
+
+/// Takes the line out of the loader's memory. `None` is one that is not text.
+pub fn copy_line(to: &mut CommandLine, line: Option<&str>) -> Result<(), &'static str> {
+    let line = line.ok_or("the command line is not UTF-8")?.trim_end_matches('\0');
+    to.push_str(line).or(Err("the command line is over 4096 bytes"))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     PowerOff,

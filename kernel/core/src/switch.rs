@@ -12,7 +12,7 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use pagoda_abi::counters::Counter;
-use pagoda_hal::{MAX_CPUS, Mmu, Port};
+use pagoda_hal::{MAX_CPUS, Mmu, Threads};
 
 use crate::stack::Stack;
 use crate::sync::Lock;
@@ -27,7 +27,7 @@ pub struct Execution {
 }
 
 struct Owned {
-    context: <Native as Port>::KernelContext,
+    context: <Native as Threads>::KernelContext,
     /// An idle thread has none: it runs on the stack that its CPU started with.
     stack: Option<Stack>,
     space: Option<Arc<Space>>,

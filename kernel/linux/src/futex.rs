@@ -16,7 +16,7 @@ use linux_raw_sys::general::*;
 use pagoda_core::sync::Lock;
 use pagoda_core::wait::block_until;
 use pagoda_core::{Native, Thread, WaitError, headroom};
-use pagoda_hal::{PageFault, Port, Rights, VirtAddr};
+use pagoda_hal::{PageFault, Rights, UserMemory, VirtAddr};
 use zerocopy::FromBytes;
 
 use crate::Task;

@@ -4,7 +4,7 @@
 
 use linux_raw_sys::general::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS, ROBUST_LIST_LIMIT};
 use pagoda_core::Native;
-use pagoda_hal::{Port, VirtAddr};
+use pagoda_hal::{UserMemory, VirtAddr};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::errno::{Errno, Result};

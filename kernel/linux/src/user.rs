@@ -6,7 +6,7 @@
 use alloc::vec::Vec;
 
 use pagoda_core::{Native, WaitError};
-use pagoda_hal::{Format, Mmu, PAGE_SIZE, PageFault, Port, VirtAddr};
+use pagoda_hal::{Format, Mmu, PAGE_SIZE, PageFault, UserMemory, VirtAddr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Task;

@@ -51,7 +51,8 @@ unsafe extern "Rust" {
 }
 
 unsafe extern "C" {
-    safe static other_cpu_entry: [u8; 0];
+    /// Gives a CPU its tables and its stack, and calls [`begin_other_cpu`].
+    pub safe static other_cpu_entry: [u8; 0];
 }
 
 /// Runs on the stack inside the image.
@@ -85,13 +86,6 @@ unsafe extern "C" fn prepare(tree: usize, image: usize) -> &'static BootInfo {
 /// Runs on the first CPU's own stack, which has a guard page.
 extern "C" fn enter_kernel(boot: &'static BootInfo) -> ! {
     kernel_main(boot)
-}
-
-/// # Safety
-/// Called once.
-pub unsafe fn start_cpus(entry: fn() -> !) {
-    // SAFETY: that code ends in `begin_other_cpu`.
-    unsafe { smp::start_cpus(kernel_tables::physical(&other_cpu_entry), entry) }
 }
 
 /// # Safety

@@ -1,11 +1,10 @@
 //! The performance counters: the cycle counter, and the first event counter for data TLB refills.
 
 use core::arch::asm;
-use core::sync::atomic::AtomicU8;
-use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_arm::machine::instructions::cpu_number;
 use pagoda_hal::{Events, MAX_CPUS};
+use spin::Once;
 
 use super::cpu;
 
@@ -13,10 +12,9 @@ use super::cpu;
 const COUNT: u64 = 1 | 1 << 6;
 const CYCLE_COUNTER: u64 = 1 << 31;
 const L1D_TLB_REFILL: u64 = 5;
-const UNTRIED: u8 = u8::MAX;
 
 /// How many counters run on each CPU.
-static RUNNING: [AtomicU8; MAX_CPUS] = [const { AtomicU8::new(UNTRIED) }; MAX_CPUS];
+static RUNNING: [Once<u8>; MAX_CPUS] = [const { Once::new() }; _];
 
 /// Returns how many counters it has started.
 #[cold]
@@ -40,11 +38,7 @@ fn start() -> u8 {
 }
 
 pub fn read() -> Option<Events> {
-    let running = &RUNNING[cpu_number()];
-    if running.load(Relaxed) == UNTRIED {
-        running.store(start(), Relaxed);
-    }
-    let running = Some(running.load(Relaxed)).filter(|&count| count > 0)?;
+    let running = Some(*RUNNING[cpu_number()].call_once(start)).filter(|&count| count > 0)?;
     let cycles;
     let mut refills = 0;
     // SAFETY: only reads counters that `start` has found.

@@ -1,4 +1,4 @@
-//! Reports an exception of the kernel's own, and walks its stack.
+//! Reports an exception of the kernel's own, and reads its stack for a backtrace.
 
 use aarch64_cpu::registers::{ESR_EL1, FAR_EL1, Readable};
 use pagoda_hal::{Trap, VirtAddr};
@@ -6,8 +6,6 @@ use pagoda_hal::{Trap, VirtAddr};
 use super::kernel_tables::DIRECT_MAP;
 use super::user_copy::guarded_load_kernel;
 use crate::syndrome;
-
-const DEEPEST_BACKTRACE: usize = 48;
 
 pub extern "C" fn kernel_exception(pc: usize) -> ! {
     let (syndrome, address) = (ESR_EL1.get() as usize, FAR_EL1.get() as usize);
@@ -19,19 +17,9 @@ pub extern "C" fn kernel_exception(pc: usize) -> ! {
     }
 }
 
-/// Follows frame pointers with guarded reads, so a damaged chain only ends early.
-pub fn backtrace(mut frame: usize, visit: &mut dyn FnMut(usize)) {
-    let read = |address: usize| {
-        let plausible = address >= DIRECT_MAP && address.is_multiple_of(8);
-        // SAFETY: the worst that an aligned load can raise is a data abort, which is caught.
-        let loaded = plausible.then(|| unsafe { guarded_load_kernel(address) })?;
-        (loaded.syndrome == 0).then_some(loaded.value)
-    };
-    for _ in 0..DEEPEST_BACKTRACE {
-        let Some((caller, return_address)) = read(frame).zip(read(frame.wrapping_add(8))) else {
-            return;
-        };
-        visit(return_address);
-        frame = caller;
-    }
+pub fn peek(address: usize) -> Option<usize> {
+    let plausible = address >= DIRECT_MAP && address.is_multiple_of(8);
+    // SAFETY: the worst that an aligned load can raise is a data abort, which is caught.
+    let loaded = plausible.then(|| unsafe { guarded_load_kernel(address) })?;
+    (loaded.syndrome == 0).then_some(loaded.value)
 }

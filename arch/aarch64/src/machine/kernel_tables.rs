@@ -228,7 +228,7 @@ impl Builder {
 }
 
 fn exhausted() -> ! {
-    cannot_start(format_args!("not enough memory"))
+    cannot_start("not enough memory")
 }
 
 /// The image's own tables are in use before there is a direct map.

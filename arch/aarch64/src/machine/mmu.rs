@@ -3,7 +3,8 @@
 use core::arch::asm;
 
 use aarch64_cpu::registers::{Readable, TCR_EL1, TTBR0_EL1};
-use pagoda_arm::machine::{Counters, cache, instructions, interrupts, smp};
+use pagoda_arm::machine::counters::Counter;
+use pagoda_arm::machine::{cache, instructions, interrupts, smp};
 use pagoda_hal::marks::{self, Mark, mark};
 use pagoda_hal::{Ipi, Mmu, PAGE_SIZE, Pfn, PhysAddr, Tag, VirtRange};
 use pagoda_support::SetAtBoot;
@@ -13,22 +14,6 @@ use super::kernel_tables::{self, empty_root};
 use crate::paging::FourLevel;
 use crate::tlb::{self, Instructions, Reach};
 
-/// Each TLBI's counter comes before that of its broadcast form.
-const NAMES: [&str; 7] = [
-    "arm_tlbi_page",
-    "arm_tlbi_page_broadcast",
-    "arm_tlbi_asid",
-    "arm_tlbi_asid_broadcast",
-    "arm_tlbi_all",
-    "arm_tlbi_all_broadcast",
-    "arm_asid_writes",
-];
-const PAGE: usize = 0;
-const ASID: usize = 2;
-const ALL: usize = 4;
-const ASID_WRITES: usize = 6;
-
-static COUNTERS: Counters<{ NAMES.len() }> = Counters::zeroed();
 static TAG_LIMIT: SetAtBoot<usize> = SetAtBoot::new(0);
 
 /// # Safety
@@ -41,24 +26,13 @@ pub unsafe fn configure(tags: bool) {
     marks::offer(kernel_tables::physical(&raw const kernel_tables::TABLES));
 }
 
-pub fn visit_counters(visit: &mut dyn FnMut(&'static str, u64)) {
-    COUNTERS.visit_totals(NAMES, visit);
-}
-
 struct ThisCpu;
 
 macro_rules! tlbi {
-    ($counter:expr, $reach:expr, $name:literal $(, $register:literal, $operand:expr)?) => {{
-        COUNTERS.add($counter + usize::from($reach == Reach::Broadcast), 1);
+    ($counter:ident, $($instruction:tt)*) => {{
+        Counter::$counter.increment();
         // SAFETY: dropping entries is harmless.
-        unsafe {
-            match $reach {
-                Reach::Local => asm!(concat!("tlbi ", $name $(, $register)?),
-                    $(in(reg) $operand,)? options(nostack, preserves_flags)),
-                Reach::Broadcast => asm!(concat!("tlbi ", $name, "is" $(, $register)?),
-                    $(in(reg) $operand,)? options(nostack, preserves_flags)),
-            }
-        }
+        unsafe { asm!($($instruction)*, options(nostack, preserves_flags)) }
     }};
 }
 
@@ -70,7 +44,7 @@ impl Instructions for ThisCpu {
 
     #[inline]
     fn write_ttbr0(&mut self, value: u64) {
-        COUNTERS.add(ASID_WRITES, 1);
+        Counter::AsidWrites.increment();
         mark(Mark::Root, value as usize);
         // SAFETY: the root is the kernel's, or one that `activate`'s caller vouched for.
         unsafe { asm!("msr ttbr0_el1, {}", in(reg) value, options(nostack, preserves_flags)) };
@@ -79,19 +53,28 @@ impl Instructions for ThisCpu {
     #[inline]
     fn tlbi_vae1(&mut self, reach: Reach, operand: u64) {
         mark(Mark::DropPage, operand as usize);
-        tlbi!(PAGE, reach, "vae1", ", {}", operand);
+        match reach {
+            Reach::Local => tlbi!(LocalPage, "tlbi vae1, {}", in(reg) operand),
+            Reach::Broadcast => tlbi!(BroadcastPage, "tlbi vae1is, {}", in(reg) operand),
+        }
     }
 
     #[inline]
     fn tlbi_aside1(&mut self, reach: Reach, operand: u64) {
         mark(Mark::DropAsid, operand as usize);
-        tlbi!(ASID, reach, "aside1", ", {}", operand);
+        match reach {
+            Reach::Local => tlbi!(LocalAsid, "tlbi aside1, {}", in(reg) operand),
+            Reach::Broadcast => tlbi!(BroadcastAsid, "tlbi aside1is, {}", in(reg) operand),
+        }
     }
 
     #[inline]
     fn tlbi_vmalle1(&mut self, reach: Reach) {
         mark(Mark::DropAll, 0);
-        tlbi!(ALL, reach, "vmalle1");
+        match reach {
+            Reach::Local => tlbi!(LocalAll, "tlbi vmalle1"),
+            Reach::Broadcast => tlbi!(BroadcastAll, "tlbi vmalle1is"),
+        }
     }
 
     #[inline]

@@ -12,10 +12,10 @@ mod switch;
 mod trap;
 mod user_copy;
 
-use pagoda_arm::machine::{clock, console, instructions, interrupts, power, smp};
-use pagoda_hal::{Events, Halt, Interrupt, MmuOptions, PageFault, Port, VirtAddr};
+use pagoda_arm::machine::{clock, console, counters, instructions, interrupts, power, smp};
+use pagoda_hal::{Events, Halt, Interrupt, MmuOptions, Port, Stopped, VirtAddr};
 
-use crate::{FpuState, UserContext};
+use crate::UserContext;
 
 pub struct Aarch64;
 
@@ -32,8 +32,6 @@ impl Aarch64 {
 // SAFETY: the kernel's pages are closed to EL0, and `trap` returns to no other level.
 unsafe impl Port for Aarch64 {
     type UserContext = UserContext;
-    type FpuState = FpuState;
-    type KernelContext = switch::KernelContext;
 
     fn configure_mmu(options: MmuOptions) -> Result<(), &'static str> {
         if options.kpti {
@@ -45,61 +43,8 @@ unsafe impl Port for Aarch64 {
     }
 
     fn start_cpus(entry: fn() -> !) {
-        // SAFETY: the kernel starts its CPUs once.
-        unsafe { boot::start_cpus(entry) }
-    }
-
-    unsafe fn new_kernel_context(
-        stack_top: *mut u8,
-        entry: extern "C" fn(usize) -> !,
-        argument: usize,
-    ) -> Self::KernelContext {
-        // SAFETY: the caller's promise.
-        unsafe { switch::KernelContext::new(stack_top, entry, argument) }
-    }
-
-    #[inline]
-    unsafe fn switch(from: *mut Self::KernelContext, to: *const Self::KernelContext) {
-        // SAFETY: the caller's promise.
-        unsafe { switch::switch(from, to) }
-    }
-
-    fn save_fpu() -> FpuState {
-        let mut state = FpuState::default();
-        switch::save_fpu(&mut state);
-        state
-    }
-
-    fn load_fpu(state: &FpuState) {
-        switch::load_fpu(state);
-    }
-
-    fn thread_pointer() -> VirtAddr {
-        switch::thread_pointer()
-    }
-
-    fn set_thread_pointer(pointer: VirtAddr) {
-        switch::set_thread_pointer(pointer);
-    }
-
-    #[inline]
-    fn copy_from_user(to: &mut [u8], from: VirtAddr) -> Result<(), PageFault> {
-        user_copy::copy_from_user(to, from)
-    }
-
-    #[inline]
-    fn copy_to_user(to: VirtAddr, from: &[u8]) -> Result<(), PageFault> {
-        user_copy::copy_to_user(to, from)
-    }
-
-    #[inline]
-    fn load_user_u32(from: VirtAddr) -> Result<u32, PageFault> {
-        user_copy::load_user_u32(from)
-    }
-
-    #[inline]
-    fn store_user_u32(to: VirtAddr, value: u32) -> Result<(), PageFault> {
-        user_copy::store_user_u32(to, value)
+        // SAFETY: the kernel starts its CPUs once, and that code ends in `smp::begin`.
+        unsafe { smp::start_cpus(kernel_tables::physical(&boot::other_cpu_entry), entry) }
     }
 
     #[inline]
@@ -124,18 +69,21 @@ unsafe impl Port for Aarch64 {
         console::read()
     }
 
-    fn backtrace(visit: &mut dyn FnMut(usize)) {
-        failure::backtrace(instructions::frame_pointer(), visit);
-        // A tail call would give up the frame that the walk starts from.
-        core::hint::black_box(());
+    #[inline(always)]
+    fn frame_pointer() -> usize {
+        instructions::frame_pointer()
+    }
+
+    fn peek(address: usize) -> Option<usize> {
+        failure::peek(address)
     }
 
     fn stop_other_cpus() {
         smp::stop_other_cpus();
     }
 
-    fn backtrace_of(cpu: usize, visit: &mut dyn FnMut(usize)) {
-        smp::backtrace_of(cpu, failure::backtrace, visit);
+    fn stopped_at(cpu: usize) -> Option<Stopped> {
+        smp::stopped_at(cpu)
     }
 
     fn halt(reason: Halt) -> ! {
@@ -143,7 +91,7 @@ unsafe impl Port for Aarch64 {
     }
 
     fn counters(visit: &mut dyn FnMut(&'static str, u64)) {
-        mmu::visit_counters(visit);
+        counters::visit_totals(visit);
     }
 
     fn events() -> Option<Events> {

@@ -9,8 +9,9 @@ use core::ptr;
 
 use aarch64_cpu::registers::{Readable, TPIDR_EL0, Writeable};
 use pagoda_arm::machine::instructions::dsb_ish;
-use pagoda_hal::VirtAddr;
+use pagoda_hal::{Threads, VirtAddr};
 
+use super::Aarch64;
 use crate::FpuState;
 
 #[derive(Default)]
@@ -22,14 +23,15 @@ pub struct KernelContext {
     fpu: FpuState,
 }
 
-impl KernelContext {
-    /// # Safety
-    /// The stack below `stack_top` is the new thread's alone.
-    pub unsafe fn new(
+impl Threads for Aarch64 {
+    type FpuState = FpuState;
+    type KernelContext = KernelContext;
+
+    unsafe fn new_kernel_context(
         stack_top: *mut u8,
         entry: extern "C" fn(usize) -> !,
         argument: usize,
-    ) -> Self {
+    ) -> KernelContext {
         // What `switch_stacks` pops: x19 to x30.
         let mut frame = [0; 12];
         (frame[0], frame[1]) = (entry as usize, argument);
@@ -37,38 +39,47 @@ impl KernelContext {
         let sp = (stack_top as usize & !15) - size_of_val(&frame);
         // SAFETY: the caller's promise.
         unsafe { ptr::write(sp as *mut _, frame) };
-        Self { sp, has_user_state: true, ..Self::default() }
+        KernelContext { sp, has_user_state: true, ..Default::default() }
     }
-}
 
-/// # Safety
-/// As for hal's `Port::switch`.
-#[inline]
-pub unsafe fn switch(from: *mut KernelContext, to: *const KernelContext) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if (*from).has_user_state {
-            save_fpu(&mut (*from).fpu);
-            (*from).thread_pointer = thread_pointer();
-            // User code may have begun cache maintenance, and may wait for it on another CPU.
-            dsb_ish();
+    #[inline]
+    unsafe fn switch(from: *mut KernelContext, to: *const KernelContext) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if (*from).has_user_state {
+                store_fpu(&mut (*from).fpu);
+                (*from).thread_pointer = Self::thread_pointer();
+                // User code may have begun cache maintenance, and may wait for it on another CPU.
+                dsb_ish();
+            }
+            if (*to).has_user_state {
+                Self::load_fpu(&(*to).fpu);
+                Self::set_thread_pointer((*to).thread_pointer);
+            }
+            switch_stacks(&raw mut (*from).sp, (*to).sp);
         }
-        if (*to).has_user_state {
-            load_fpu(&(*to).fpu);
-            set_thread_pointer((*to).thread_pointer);
-        }
-        switch_stacks(&raw mut (*from).sp, (*to).sp);
     }
-}
 
-#[inline]
-pub fn thread_pointer() -> VirtAddr {
-    VirtAddr(TPIDR_EL0.get() as usize)
-}
+    fn save_fpu() -> FpuState {
+        let mut state = FpuState::default();
+        store_fpu(&mut state);
+        state
+    }
 
-#[inline]
-pub fn set_thread_pointer(pointer: VirtAddr) {
-    TPIDR_EL0.set(pointer.0 as u64);
+    #[inline]
+    fn load_fpu(state: &FpuState) {
+        restore_fpu(state);
+    }
+
+    #[inline]
+    fn thread_pointer() -> VirtAddr {
+        VirtAddr(TPIDR_EL0.get() as usize)
+    }
+
+    #[inline]
+    fn set_thread_pointer(pointer: VirtAddr) {
+        TPIDR_EL0.set(pointer.0 as u64);
+    }
 }
 
 /// Applies `stp` or `ldp` to all 32 vector registers, at x0.
@@ -83,7 +94,7 @@ macro_rules! each_vector {
 }
 
 #[unsafe(naked)]
-pub extern "C" fn save_fpu(to: &mut FpuState) {
+extern "C" fn store_fpu(to: &mut FpuState) {
     naked_asm!(
         ".arch_extension fp",
         each_vector!("stp"),
@@ -98,7 +109,7 @@ pub extern "C" fn save_fpu(to: &mut FpuState) {
 }
 
 #[unsafe(naked)]
-pub extern "C" fn load_fpu(from: &FpuState) {
+extern "C" fn restore_fpu(from: &FpuState) {
     naked_asm!(
         ".arch_extension fp",
         each_vector!("ldp"),

@@ -18,7 +18,7 @@ const INTERRUPT: usize = 1;
 const ERROR: usize = 2;
 
 global_asm!(
-    include_str!("vectors.s"),
+    include_str!("entry.s"),
     PC = const offset_of!(UserContext, pc),
     KERNEL_SP = const offset_of!(UserContext, kernel_sp),
     USER_FLAGS = const USER_FLAGS,

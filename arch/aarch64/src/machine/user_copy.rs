@@ -1,16 +1,16 @@
-//! Copies to and from user memory, with the rights of user code. A page fault ends the copy and
-//! becomes its result.
+//! hal's [`UserMemory`], by loads and stores that have the rights of user code.
 //!
 //! A copy takes no barrier, so it may fault on an entry that the kernel has only just stored. That
 //! is a spurious fault like any other, and serving it runs the barriers.
 
-use pagoda_hal::{Format, PAGE_SIZE, PageFault, Rights, VirtAddr};
+use pagoda_hal::{Format, PAGE_SIZE, PageFault, Rights, UserMemory, VirtAddr};
 
+use super::Aarch64;
 use crate::paging::FourLevel;
 
 const USER_END: VirtAddr = FourLevel::USER_END;
 
-/// What a guarded routine of `vectors.s` returns.
+/// What a guarded routine of `entry.s` returns.
 #[repr(C)]
 pub struct Guarded {
     /// 0 unless it faulted.
@@ -27,30 +27,33 @@ unsafe extern "C" {
     pub fn guarded_load_kernel(from: usize) -> Guarded;
 }
 
-#[inline]
-pub fn copy_from_user(to: &mut [u8], from: VirtAddr) -> Result<(), PageFault> {
-    by_pages(from, to.len(), Rights::READ, |done, len| {
-        // SAFETY: `by_pages` stays within `to`.
-        unsafe { guarded_copy_from_user(to.as_mut_ptr().add(done), from.0 + done, len) }
-    })
-}
+// SAFETY: LDTR and STTR have only the rights of user code.
+unsafe impl UserMemory for Aarch64 {
+    #[inline]
+    fn copy_from_user(to: &mut [u8], from: VirtAddr) -> Result<(), PageFault> {
+        by_pages(from, to.len(), Rights::READ, |done, len| {
+            // SAFETY: `by_pages` stays within `to`.
+            unsafe { guarded_copy_from_user(to.as_mut_ptr().add(done), from.0 + done, len) }
+        })
+    }
 
-#[inline]
-pub fn copy_to_user(to: VirtAddr, from: &[u8]) -> Result<(), PageFault> {
-    by_pages(to, from.len(), Rights::WRITE, |done, len| {
-        // SAFETY: `by_pages` stays within `from`.
-        unsafe { guarded_copy_to_user(to.0 + done, from.as_ptr().add(done), len) }
-    })
-}
+    #[inline]
+    fn copy_to_user(to: VirtAddr, from: &[u8]) -> Result<(), PageFault> {
+        by_pages(to, from.len(), Rights::WRITE, |done, len| {
+            // SAFETY: `by_pages` stays within `from`.
+            unsafe { guarded_copy_to_user(to.0 + done, from.as_ptr().add(done), len) }
+        })
+    }
 
-#[inline]
-pub fn load_user_u32(from: VirtAddr) -> Result<u32, PageFault> {
-    in_page(from, Rights::READ, || guarded_load_user(from.0)).map(|word| word as u32)
-}
+    #[inline]
+    fn load_user_u32(from: VirtAddr) -> Result<u32, PageFault> {
+        in_page(from, Rights::READ, || guarded_load_user(from.0)).map(|word| word as u32)
+    }
 
-#[inline]
-pub fn store_user_u32(to: VirtAddr, value: u32) -> Result<(), PageFault> {
-    in_page(to, Rights::WRITE, || guarded_store_user(to.0, value)).map(drop)
+    #[inline]
+    fn store_user_u32(to: VirtAddr, value: u32) -> Result<(), PageFault> {
+        in_page(to, Rights::WRITE, || guarded_store_user(to.0, value)).map(drop)
+    }
 }
 
 /// No access straddles two of the user's pages, so a fault loses no earlier byte.

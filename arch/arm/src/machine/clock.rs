@@ -13,7 +13,7 @@ static TIMEBASE: SetAtBoot<Timebase> = SetAtBoot::new(Timebase::STOPPED);
 pub(super) unsafe fn init(hertz: Option<u32>) {
     let hertz = hertz.unwrap_or_else(instructions::counter_hertz);
     if hertz == 0 {
-        cannot_start(format_args!("neither CNTFRQ nor firmware gives the clock's rate"));
+        cannot_start("neither CNTFRQ nor firmware gives the clock's rate");
     }
     // SAFETY: the caller's promise.
     unsafe { TIMEBASE.set(Timebase::new(hertz, instructions::counter())) };

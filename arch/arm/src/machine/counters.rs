@@ -1,4 +1,4 @@
-//! A port's own counters. Each CPU adds to its own copy.
+//! Counts TLB instructions and domain faults. Each CPU adds to its own copy.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -8,26 +8,56 @@ use pagoda_hal::MAX_CPUS;
 use super::instructions::cpu_number;
 use super::smp;
 
+#[derive(Clone, Copy)]
+pub enum Counter {
+    LocalPage,
+    BroadcastPage,
+    LocalAsid,
+    BroadcastAsid,
+    LocalAll,
+    BroadcastAll,
+    AsidWrites,
+    /// This and the rest are ARMv7's alone.
+    DacrWrites,
+    DomainFaults,
+    FetchDomainFaults,
+    DataDomainFaults,
+    CopyDomainFaults,
+}
+
+const NAMES: [&str; 12] = [
+    "arm_tlbi_page",
+    "arm_tlbi_page_broadcast",
+    "arm_tlbi_asid",
+    "arm_tlbi_asid_broadcast",
+    "arm_tlbi_all",
+    "arm_tlbi_all_broadcast",
+    "arm_asid_writes",
+    "arm_dacr_writes",
+    "arm_domain_faults",
+    "arm_domain_faults_fetch",
+    "arm_domain_faults_data",
+    "arm_domain_faults_copy",
+];
+const COUNT: usize =
+    if cfg!(target_arch = "arm") { NAMES.len() } else { Counter::DacrWrites as usize };
+
 #[repr(align(128))]
-struct Row<const N: usize>([AtomicU64; N]);
+struct Row([AtomicU64; COUNT]);
 
-pub struct Counters<const N: usize>([Row<N>; MAX_CPUS]);
+static ROWS: [Row; MAX_CPUS] = [const { Row([const { AtomicU64::new(0) }; _]) }; _];
 
-impl<const N: usize> Counters<N> {
-    pub const fn zeroed() -> Self {
-        Self([const { Row([const { AtomicU64::new(0) }; N]) }; MAX_CPUS])
-    }
-
+impl Counter {
     #[inline]
-    pub fn add(&self, index: usize, amount: usize) {
-        let counter = &self.0[cpu_number() % MAX_CPUS].0[index];
-        counter.store(counter.load(Relaxed) + amount as u64, Relaxed);
+    pub fn increment(self) {
+        let counter = &ROWS[cpu_number() % MAX_CPUS].0[self as usize];
+        counter.store(counter.load(Relaxed) + 1, Relaxed);
     }
+}
 
-    pub fn visit_totals(&self, names: [&'static str; N], visit: &mut dyn FnMut(&'static str, u64)) {
-        let rows = &self.0[..smp::cpu_count()];
-        for (index, name) in names.into_iter().enumerate() {
-            visit(name, rows.iter().map(|row| row.0[index].load(Relaxed)).sum());
-        }
+pub fn visit_totals(visit: &mut dyn FnMut(&'static str, u64)) {
+    let rows = &ROWS[..smp::cpu_count()];
+    for (index, name) in NAMES[..COUNT].iter().enumerate() {
+        visit(name, rows.iter().map(|row| row.0[index].load(Relaxed)).sum());
     }
 }

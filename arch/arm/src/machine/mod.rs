@@ -10,7 +10,7 @@
 pub mod cache;
 pub mod clock;
 pub mod console;
-mod counters;
+pub mod counters;
 mod gic;
 pub mod instructions;
 pub mod interrupts;
@@ -28,7 +28,6 @@ use pagoda_support::frame_ranges::FrameRanges;
 use pagoda_support::{SetAtBoot, options};
 
 use crate::Board;
-pub use counters::Counters;
 use power::cannot_start;
 use registers::Registers;
 
@@ -82,7 +81,7 @@ pub unsafe fn start<M: Mmu>(
             console::write(options::NO_SUCH_CONSOLE);
         }
         if let Some(defect) = board.defect {
-            cannot_start(format_args!("{defect}"));
+            cannot_start(defect);
         }
         let timer = board.timer.unwrap_or_else(|| lacks("generic timer"));
         clock::init(timer.hertz);

@@ -1,10 +1,10 @@
 //! PSCI, which starts CPUs and turns the machine off or resets it.
 
-use core::fmt::{self, Write};
+use core::fmt::Display;
 
 use pagoda_hal::{Halt, PhysAddr};
-use pagoda_support::SetAtBoot;
 use pagoda_support::options::{self, Ending};
+use pagoda_support::{SetAtBoot, refusal};
 use smccc::{Call, Hvc, Smc, psci};
 
 use super::{console, smp};
@@ -40,14 +40,7 @@ pub fn halt(reason: Halt) -> ! {
     smp::park()
 }
 
-pub fn cannot_start(reason: fmt::Arguments) -> ! {
-    struct Console;
-    impl Write for Console {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            console::write(text.as_bytes());
-            Ok(())
-        }
-    }
-    _ = write!(Console, "pagoda: cannot start: {reason}\r\n");
+pub fn cannot_start(reason: impl Display) -> ! {
+    refusal::print(console::write, &reason);
     halt(Halt::Panic)
 }

@@ -3,10 +3,11 @@
 //! No interrupt reaches a CPU in the kernel, so one that is told to stop does so at its next
 //! interrupt or in its next busy wait. Kernel code always comes to one or the other.
 
-use core::sync::atomic::AtomicUsize;
+use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use pagoda_hal::{Ipi, MAX_CPUS, PhysAddr};
+use pagoda_hal::{Ipi, MAX_CPUS, PhysAddr, Stopped};
 use pagoda_support::options::OPTIONS;
 use pagoda_support::topology::Topology;
 use pagoda_support::{SetAtBoot, deadline};
@@ -26,8 +27,8 @@ static STARTED: AtomicUsize = AtomicUsize::new(1);
 /// The CPU that has told the others to stop.
 static STOPPER: AtomicUsize = AtomicUsize::new(NOBODY);
 const NOBODY: usize = usize::MAX;
-/// The frame pointer of each CPU that has stopped.
-static STOPPED_AT: [AtomicUsize; MAX_CPUS] = [const { AtomicUsize::new(0) }; MAX_CPUS];
+/// The frame record of each CPU that has stopped.
+static STOPPED_AT: [AtomicPtr<[usize; 2]>; MAX_CPUS] = [const { AtomicPtr::new(null_mut()) }; _];
 
 /// Chooses and numbers the CPUs, with the calling one first.
 ///
@@ -35,7 +36,7 @@ static STOPPED_AT: [AtomicUsize; MAX_CPUS] = [const { AtomicUsize::new(0) }; MAX
 /// No other CPU has started.
 pub(super) unsafe fn init(topology: &'static mut Topology) -> &'static Topology {
     if !topology.choose(instructions::affinity(), OPTIONS.max_cpus, OPTIONS.smt) {
-        cannot_start(format_args!("firmware does not list the running CPU"));
+        cannot_start("firmware does not list the running CPU");
     }
     // SAFETY: the caller's promise.
     unsafe { AFFINITIES.set(&topology.ids) };
@@ -92,21 +93,12 @@ pub fn stop_other_cpus() {
     }
 }
 
-/// A stopped CPU's frame pointer.
-fn stopped_at(cpu: usize) -> Option<usize> {
-    Some(STOPPED_AT[cpu].load(Acquire)).filter(|&frame| frame != 0)
-}
-
-/// `walk` visits the return addresses above a frame. The CPU was at the call before the first.
-pub fn backtrace_of(
-    cpu: usize,
-    walk: fn(usize, &mut dyn FnMut(usize)),
-    visit: &mut dyn FnMut(usize),
-) {
-    let mut call_bytes = 4;
-    if let Some(frame) = stopped_at(cpu) {
-        walk(frame, &mut |address| visit(address.wrapping_sub(core::mem::take(&mut call_bytes))));
-    }
+/// It was at its call of `stop`.
+pub fn stopped_at(cpu: usize) -> Option<Stopped> {
+    const CALL_BYTES: usize = 4;
+    // SAFETY: it is null, or the frame record of a function that never returns.
+    let &[frame, return_address] = unsafe { STOPPED_AT[cpu].load(Acquire).as_ref() }?;
+    Some(Stopped { pc: return_address.wrapping_sub(CALL_BYTES), frame })
 }
 
 /// One round of a busy wait.
@@ -127,7 +119,7 @@ pub(super) fn stop_if_told() {
 
 #[inline(never)]
 fn stop() -> ! {
-    STOPPED_AT[cpu_number()].store(instructions::frame_pointer(), Release);
+    STOPPED_AT[cpu_number()].store(instructions::frame_pointer() as _, Release);
     park()
 }
 

@@ -8,7 +8,7 @@ use pagoda_arm::machine::{self, smp};
 use pagoda_hal::{BootInfo, PAGE_SIZE, PhysAddr};
 
 use super::kernel_tables::{self, DIRECT_MAP, RAM_START, direct_map};
-use super::per_cpu::{self, CPU_LIMIT};
+use super::stacks::{self, CPU_LIMIT};
 use super::{Armv7, entry, features, mmu};
 use crate::tlb;
 
@@ -32,8 +32,8 @@ global_asm!(
     NMRR = const kernel_tables::NMRR,
     CONTROL_SET = const CONTROL_SET,
     CONTROL_CLEARED = const CONTROL_CLEARED,
-    STACKS_SIZE = const size_of::<per_cpu::Stacks>(),
-    STACKS = sym per_cpu::STACKS,
+    STACKS_SIZE = const size_of::<stacks::Stacks>(),
+    STACKS = sym stacks::STACKS,
     BOOT_ROOT = sym kernel_tables::BOOT_ROOT,
     ROOT = sym kernel_tables::ROOT,
     build_root = sym kernel_tables::build_root,
@@ -46,7 +46,8 @@ unsafe extern "Rust" {
 }
 
 unsafe extern "C" {
-    safe static other_cpu_entry: [u32; 0];
+    /// Gives a CPU its tables and its stack, and calls [`begin_other_cpu`].
+    pub safe static other_cpu_entry: [u32; 0];
 }
 
 fn init_cpu() -> Result<(), &'static str> {
@@ -78,16 +79,9 @@ unsafe extern "C" fn begin_first_cpu(tree: usize) -> ! {
 }
 
 /// # Safety
-/// Called once.
-pub unsafe fn start_cpus(entry: fn() -> !) {
-    // SAFETY: that code gives a CPU its tables and its stack, and calls `begin_other_cpu`.
-    unsafe { smp::start_cpus(kernel_tables::physical(other_cpu_entry.as_ptr()), entry) }
-}
-
-/// # Safety
 /// `number` is what PSCI passed on.
 unsafe extern "C" fn begin_other_cpu(number: usize) -> ! {
-    init_cpu().unwrap_or_else(|reason| cannot_start(format_args!("{reason}")));
+    init_cpu().unwrap_or_else(|reason| cannot_start(reason));
     // SAFETY: the caller's promise.
     unsafe { smp::begin(number) }
 }

@@ -3,7 +3,7 @@
 use core::arch::global_asm;
 use core::mem::offset_of;
 
-use super::{failure, per_cpu};
+use super::{failure, stacks};
 use crate::UserContext;
 use crate::context::THUMB;
 
@@ -29,9 +29,9 @@ global_asm!(
     THUMB = const THUMB,
     PC = const offset_of!(UserContext, pc),
     KERNEL_SP = const offset_of!(UserContext, kernel_sp),
-    STACKS = sym per_cpu::STACKS,
-    STACKS_SIZE = const size_of::<per_cpu::Stacks>(),
-    FAULT_STACK_TOP = const per_cpu::FAULT_STACK_TOP,
+    STACKS = sym stacks::STACKS,
+    STACKS_SIZE = const size_of::<stacks::Stacks>(),
+    FAULT_STACK_TOP = const stacks::FAULT_STACK_TOP,
     kernel_exception = sym failure::kernel_exception,
 );
 

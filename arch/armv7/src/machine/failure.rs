@@ -1,11 +1,9 @@
-//! Reports an exception of the kernel's own, and walks its stack.
+//! Reports an exception of the kernel's own, and reads its stack for a backtrace.
 
 use aarch32_cpu::register::{Dfar, Dfsr, Ifsr, SysRegRead};
 
 use super::entry::{self, Vector};
 use super::kernel_tables::DIRECT_MAP;
-
-const DEEPEST_BACKTRACE: usize = 48;
 
 pub extern "C" fn kernel_exception(vector: Vector, pc: usize) -> ! {
     match vector {
@@ -20,20 +18,9 @@ pub extern "C" fn kernel_exception(vector: Vector, pc: usize) -> ! {
     }
 }
 
-/// Follows frame pointers with guarded reads, so a damaged chain only ends early. The kernel is ARM
-/// code, where R11 points at the caller's R11 and the return address. Thumb code would use R7.
-pub fn backtrace(mut frame: usize, visit: &mut dyn FnMut(usize)) {
-    let read = |address: usize| {
-        let mut word = 0;
-        let plausible = DIRECT_MAP.contains(&address) && address.is_multiple_of(4);
-        // SAFETY: the address is aligned, and is RAM if it is mapped at all.
-        (plausible && unsafe { entry::peek(&mut word, address) }).then_some(word)
-    };
-    for _ in 0..DEEPEST_BACKTRACE {
-        let Some((caller, return_address)) = read(frame).zip(read(frame.wrapping_add(4))) else {
-            return;
-        };
-        visit(return_address);
-        frame = caller;
-    }
+pub fn peek(address: usize) -> Option<usize> {
+    let mut word = 0;
+    let plausible = DIRECT_MAP.contains(&address) && address.is_multiple_of(4);
+    // SAFETY: the address is aligned, and is RAM if it is mapped at all.
+    (plausible && unsafe { entry::peek(&mut word, address) }).then_some(word)
 }

@@ -14,7 +14,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 use pagoda_arm::machine::instructions::{dsb_ish, isb};
 use pagoda_hal::{PAGE_SIZE, Pfn, PhysAddr};
 
-use super::{entry, per_cpu};
+use super::{entry, stacks};
 use crate::tlb::Reach;
 
 pub const RAM_START: usize = 0x4000_0000;
@@ -113,7 +113,7 @@ pub extern "C" fn build_root() {
             set_section(page, physical(entry).0 | TABLE);
         }
         let kind = match page {
-            _ if per_cpu::is_stack_guard(page) => continue,
+            _ if stacks::is_stack_guard(page) => continue,
             _ if (code..constants).contains(&page) => CODE_PAGE,
             _ if (constants..data).contains(&page) => CONSTANT_PAGE,
             _ => DATA_PAGE,

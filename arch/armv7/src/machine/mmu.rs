@@ -1,20 +1,41 @@
 //! The instructions behind [`crate::tlb`], and hal's [`Mmu`] on top of it.
 
 use aarch32_cpu::register::{BpIAll, Contextidr, Dacr, SysRegWrite, TlbIAll, Ttbr0};
+use pagoda_arm::machine::counters::Counter;
 use pagoda_arm::machine::instructions::{self, cpu_number};
 use pagoda_arm::machine::{cache, interrupts, smp};
-use pagoda_hal::marks::{Mark, mark};
+use pagoda_hal::marks::{self, Mark, mark};
 use pagoda_hal::{Domain, Ipi, Mmu, PAGE_SIZE, Pfn, PhysAddr, Tag, VirtAddr, VirtRange};
 use pagoda_support::SetAtBoot;
 
-use super::counters::Counter;
-use super::per_cpu::with_tlb;
 use super::registers::*;
+use super::stacks::CPU_LIMIT;
 use super::{Armv7, kernel_tables};
 use crate::paging::ShortDescriptor;
 use crate::tlb::{self, COHERENT_WALKS, Instructions, Reach, Tlb};
 
-pub static TAGS: SetAtBoot<bool> = SetAtBoot::new(false);
+static TAGS: SetAtBoot<bool> = SetAtBoot::new(false);
+
+#[repr(align(128))]
+struct OwnLine(Tlb);
+
+static mut TLBS: [OwnLine; CPU_LIMIT] = [const { OwnLine(Tlb::new(Pfn(0))) }; CPU_LIMIT];
+
+/// No `operation` calls this again.
+#[inline]
+fn with_tlb<T>(operation: impl FnOnce(&mut Tlb) -> T) -> T {
+    let tlbs = &raw mut TLBS;
+    // SAFETY: only this CPU uses its element, with interrupts masked, and calls do not nest.
+    operation(unsafe { &mut (*tlbs)[cpu_number() % CPU_LIMIT].0 })
+}
+
+/// # Safety
+/// No other CPU has started.
+pub unsafe fn configure(tags: bool) {
+    // SAFETY: the caller's promise.
+    unsafe { TAGS.set(tags) };
+    marks::offer(kernel_tables::root().address());
+}
 
 /// Takes the calling CPU off the root that it started on.
 pub fn init_cpu() {

@@ -1,10 +1,10 @@
 //! Runs user code, and turns the exception that stopped it into hal's [`Trap`].
 
 use aarch32_cpu::register::{Dfar, Dfsr, Ifar, Ifsr, SysRegRead};
+use pagoda_arm::machine::counters::Counter;
 use pagoda_arm::machine::interrupts;
 use pagoda_hal::{Exception, PageFault, Rights, Trap, VirtAddr};
 
-use super::counters::Counter;
 use super::entry::{self, Vector};
 use super::mmu;
 use crate::UserContext;

@@ -1,37 +1,40 @@
-//! Copies to and from user memory, by unprivileged loads and stores, so that the hardware refuses
-//! whatever it would refuse the program. A page fault ends the copy and becomes its result.
+//! hal's [`UserMemory`], by unprivileged loads and stores, so that the hardware refuses whatever it
+//! would refuse the program.
 
 use aarch32_cpu::register::{Dfar, Dfsr, SysRegRead};
-use pagoda_hal::{PageFault, Rights, VirtAddr};
+use pagoda_arm::machine::counters::Counter;
+use pagoda_hal::{PageFault, Rights, UserMemory, VirtAddr};
 
-use super::counters::Counter;
-use super::{entry, mmu};
+use super::{Armv7, entry, mmu};
 use crate::abort::{Cause, FaultStatus};
 
-#[inline]
-pub fn copy_from_user(to: &mut [u8], from: VirtAddr) -> Result<(), PageFault> {
-    let len = to.len();
-    // SAFETY: `to` is the caller's to write.
-    guard(from, len, Rights::READ, || unsafe { entry::copy_in(to.as_mut_ptr(), from.0, len) })
-}
+// SAFETY: LDRT and STRT have only the rights of user code.
+unsafe impl UserMemory for Armv7 {
+    #[inline]
+    fn copy_from_user(to: &mut [u8], from: VirtAddr) -> Result<(), PageFault> {
+        let len = to.len();
+        // SAFETY: `to` is the caller's to write.
+        guard(from, len, Rights::READ, || unsafe { entry::copy_in(to.as_mut_ptr(), from.0, len) })
+    }
 
-#[inline]
-pub fn copy_to_user(to: VirtAddr, from: &[u8]) -> Result<(), PageFault> {
-    let len = from.len();
-    // SAFETY: `from` is the caller's to read.
-    guard(to, len, Rights::WRITE, || unsafe { entry::copy_out(to.0, from.as_ptr(), len) })
-}
+    #[inline]
+    fn copy_to_user(to: VirtAddr, from: &[u8]) -> Result<(), PageFault> {
+        let len = from.len();
+        // SAFETY: `from` is the caller's to read.
+        guard(to, len, Rights::WRITE, || unsafe { entry::copy_out(to.0, from.as_ptr(), len) })
+    }
 
-/// A copy moves an aligned word in one access.
-#[inline]
-pub fn load_user_u32(from: VirtAddr) -> Result<u32, PageFault> {
-    let mut word = [0; 4];
-    copy_from_user(&mut word, from).map(|()| u32::from_ne_bytes(word))
-}
+    /// A copy moves an aligned word in one access.
+    #[inline]
+    fn load_user_u32(from: VirtAddr) -> Result<u32, PageFault> {
+        let mut word = [0; 4];
+        Self::copy_from_user(&mut word, from).map(|()| u32::from_ne_bytes(word))
+    }
 
-#[inline]
-pub fn store_user_u32(to: VirtAddr, value: u32) -> Result<(), PageFault> {
-    copy_to_user(to, &value.to_ne_bytes())
+    #[inline]
+    fn store_user_u32(to: VirtAddr, value: u32) -> Result<(), PageFault> {
+        Self::copy_to_user(to, &value.to_ne_bytes())
+    }
 }
 
 #[inline]

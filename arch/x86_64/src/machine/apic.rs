@@ -1,12 +1,10 @@
-//! The local APIC, through MSRs where the CPU has x2APIC and through memory otherwise, and the
-//! I/O APIC routes that the kernel needs.
+//! The local APIC, through MSRs where the CPU has x2APIC and through memory otherwise.
 
 use core::arch::asm;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_hal::{Pfn, PhysAddr};
 use pagoda_support::SetAtBoot;
-use x86_64::instructions::port::Port;
 use x86_64::registers::model_specific::Msr;
 
 use super::features::FEATURES;
@@ -83,15 +81,6 @@ fn write(register: u32, value: u32) {
     }
 }
 
-/// Comes before `init_cpu` masks their pin: QEMU delivers a request that is cut off there as a
-/// vector that does not exist.
-pub fn mask_legacy_controllers() {
-    for port in [0x21, 0xa1] {
-        // SAFETY: these are the two 8259s' mask registers.
-        unsafe { Port::new(port).write(0xff_u8) };
-    }
-}
-
 pub fn init_cpu() {
     let mut base = Msr::new(BASE_MSR);
     // SAFETY: x2APIC mode may be entered only from enabled, so these are two steps.
@@ -153,55 +142,5 @@ pub fn send(cpu: usize, message: Message) {
         }
         write(COMMAND_DESTINATION, destination << 24);
         write(COMMAND, command);
-    }
-}
-
-/// Firmware may have left lines on, with vectors of its own. Those that it serves itself stay.
-///
-/// # Safety
-/// The registers are an I/O APIC's, and mapped.
-pub unsafe fn mask_lines(registers: PhysAddr) {
-    const VERSION: u32 = 1;
-    const SYSTEM_MANAGEMENT: u32 = 0b010;
-    let (select, window) = (direct_map(registers).cast::<u32>(), direct_map(registers + 0x10));
-    // SAFETY: the caller's promise.
-    unsafe {
-        select.write_volatile(VERSION);
-        let last_pin = window.cast::<u32>().read_volatile() >> 16 & 0xff;
-        for index in (0x10..=0xff).step_by(2).take(last_pin as usize + 1) {
-            select.write_volatile(index);
-            let route = window.cast::<u32>().read_volatile();
-            if route >> 8 & 0b111 != SYSTEM_MANAGEMENT {
-                window.cast::<u32>().write_volatile(route | MASKED);
-            }
-        }
-    }
-}
-
-/// An input of an I/O APIC.
-pub struct Line {
-    pub registers: PhysAddr,
-    pub pin: u32,
-    pub active_low: bool,
-    pub level_triggered: bool,
-}
-
-impl Line {
-    /// Sends the line to the calling CPU.
-    ///
-    /// # Safety
-    /// The registers are an I/O APIC's, and mapped.
-    pub unsafe fn route(&self, vector: u8) {
-        let (select, window) = (direct_map(self.registers), direct_map(self.registers + 0x10));
-        let route = u32::from(vector)
-            | u32::from(self.active_low) << 13
-            | u32::from(self.level_triggered) << 15;
-        // SAFETY: the caller's promise. The low half goes last, since it unmasks the line.
-        unsafe {
-            for (half, value) in [(1, id() << 24), (0, route)] {
-                select.cast::<u32>().write_volatile(0x10 + 2 * self.pin + half);
-                window.cast::<u32>().write_volatile(value);
-            }
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! Time: the time-stamp counter tells it, the local APIC's timer wakes for it, the RTC dates it.
+//! Time: the time-stamp counter tells it, and the local APIC's timer wakes for it.
 
 use core::arch::asm;
 
@@ -8,8 +8,7 @@ use raw_cpuid::CpuId;
 use x86_64::instructions::port::Port;
 
 use super::apic;
-use super::failure::cannot_start;
-use crate::calendar::RtcReading;
+use super::power::cannot_start;
 
 const PM_TIMER_HZ: u64 = 3_579_545;
 const PM_TIMER_MASK: u32 = (1 << 24) - 1;
@@ -118,7 +117,7 @@ pub unsafe fn calibrate(pm_timer: Option<u16>) {
     let Some(nanos_per_cycle) =
         pm_timer.and_then(measure_against_pm_timer).or_else(rate_from_cpuid)
     else {
-        cannot_start(format_args!("neither an ACPI timer nor CPUID gives the clock's rate"));
+        cannot_start("neither an ACPI timer nor CPUID gives the clock's rate");
     };
     let (last, last_cycle) = sample(apic::timer_remaining);
     apic::start_timer(0);
@@ -127,24 +126,4 @@ pub unsafe fn calibrate(pm_timer: Option<u16>) {
     // SAFETY: the caller's promise.
     unsafe { CLOCK.set(Clock { boot_cycles, nanos_per_cycle, timer_ticks_per_nano }) };
     set_timer(None);
-}
-
-/// Seconds since 1970, or 0 without a working RTC.
-pub fn unix_time() -> u64 {
-    const FIELDS: [u8; 6] = [9, 8, 7, 4, 2, 0];
-    const STATUS_A: u8 = 0xa;
-    const STATUS_B: u8 = 0xb;
-    const UPDATING: u8 = 1 << 7;
-    // SAFETY: these are the RTC's ports, which nothing else uses.
-    let register = |index: u8| unsafe {
-        Port::new(0x70).write(index);
-        Port::<u8>::new(0x71).read()
-    };
-    let read = || {
-        spin_until(10_000_000, || register(STATUS_A) & UPDATING == 0)
-            .then(|| RtcReading { fields: FIELDS.map(register), status_b: register(STATUS_B) })
-    };
-    // Two equal readings cannot straddle an update.
-    let steady = (0..3).find_map(|_| read().filter(|&reading| read() == Some(reading)));
-    steady.and_then(RtcReading::unix_time).unwrap_or(0)
 }

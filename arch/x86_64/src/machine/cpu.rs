@@ -52,7 +52,7 @@ pub unsafe fn init(number: usize) {
         }
         fpu::restore(&FpuState::default());
     }
-    switch::set_thread_pointer(pagoda_hal::VirtAddr(0));
+    switch::load_fs_base(pagoda_hal::VirtAddr(0));
     mmu::init_cpu();
     apic::init_cpu();
     per_cpu::shared(number).started.store(true, Release);

@@ -1,21 +1,19 @@
 //! The performance counters: the first counts cycles, and the second loads that walk the tables.
 
 use core::arch::asm;
-use core::sync::atomic::AtomicU8;
-use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_hal::{Events, MAX_CPUS};
 use raw_cpuid::CpuId;
+use spin::Once;
 use x86_64::registers::model_specific::Msr;
 
 use super::{features, per_cpu};
 
 /// Enabled, in user mode and in the kernel.
 const COUNT_ALWAYS: u64 = 1 << 22 | 0b11 << 16;
-const UNTRIED: u8 = u8::MAX;
 
 /// How many counters run on each CPU.
-static RUNNING: [AtomicU8; MAX_CPUS] = [const { AtomicU8::new(UNTRIED) }; MAX_CPUS];
+static RUNNING: [Once<u8>; MAX_CPUS] = [const { Once::new() }; _];
 
 /// An event is a unit mask above an event number.
 struct Unit {
@@ -87,11 +85,7 @@ fn counter(index: u32) -> u64 {
 }
 
 pub fn read() -> Option<Events> {
-    let running = &RUNNING[per_cpu::number()];
-    if running.load(Relaxed) == UNTRIED {
-        running.store(start(), Relaxed);
-    }
-    let running = running.load(Relaxed);
+    let running = *RUNNING[per_cpu::number()].call_once(start);
     (running > 0)
         .then(|| Events { cycles: counter(0), tlb_misses: (running > 1).then(|| counter(1)) })
 }

@@ -1,29 +1,13 @@
-//! How the kernel ends: a refused start, an exception of its own, a backtrace.
+//! Reports an exception of the kernel's own, and reads its stack for a backtrace.
 
 use core::arch::asm;
-use core::fmt::{self, Write};
 
-use pagoda_hal::Halt;
 use x86_64::registers::control::Cr2;
 use x86_64::structures::idt::ExceptionVector;
 
+use super::entry::guarded_copy;
 use super::kernel_tables::DIRECT_MAP;
 use super::trap::{DOUBLE_FAULT, PAGE_FAULT};
-use super::{console, entry, power, smp};
-
-const DEEPEST_BACKTRACE: usize = 48;
-
-pub fn cannot_start(reason: fmt::Arguments) -> ! {
-    struct Console;
-    impl Write for Console {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            console::write(text.as_bytes());
-            Ok(())
-        }
-    }
-    _ = write!(Console, "pagoda: cannot start: {reason}\r\n");
-    power::halt(Halt::Panic)
-}
 
 #[repr(C)]
 pub struct ExceptionFrame {
@@ -45,38 +29,19 @@ pub extern "C" fn kernel_exception(frame: &ExceptionFrame) -> ! {
     }
 }
 
-pub fn backtrace(visit: &mut dyn FnMut(usize)) {
-    let frame: usize;
+#[inline(always)]
+pub fn frame_pointer() -> usize {
+    let frame;
     // SAFETY: only reads a register.
     unsafe { asm!("mov {}, rbp", out(reg) frame, options(nomem, nostack, preserves_flags)) };
-    walk(frame, visit);
-    // A tail call would give up the frame that the walk starts from.
-    core::hint::black_box(());
+    frame
 }
 
-/// In user code, only the program counter means anything.
-pub fn backtrace_of(cpu: usize, visit: &mut dyn FnMut(usize)) {
-    let Some((pc, frame)) = smp::stopped_at(cpu) else { return };
-    visit(pc);
-    if pc >= DIRECT_MAP {
-        walk(frame, visit);
-    }
-}
-
-/// Follows frame pointers with guarded reads, so a damaged chain only ends early.
-fn walk(mut frame: usize, visit: &mut dyn FnMut(usize)) {
-    for _ in 0..DEEPEST_BACKTRACE {
-        let mut words = [0_usize; 2];
-        let len = size_of_val(&words);
-        if !(DIRECT_MAP..=usize::MAX - len).contains(&frame) || !frame.is_multiple_of(8) {
-            return;
-        }
-        // SAFETY: the source is canonical, so the worst that it can raise is a page fault.
-        if unsafe { entry::guarded_copy(words.as_mut_ptr().cast(), frame as _, len, 0) }.faulted {
-            return;
-        }
-        let [caller, return_address] = words;
-        visit(return_address);
-        frame = caller;
-    }
+pub fn peek(address: usize) -> Option<usize> {
+    let mut word = 0_usize;
+    let plausible = address >= DIRECT_MAP && address.is_multiple_of(8);
+    // SAFETY: the source is canonical, so the worst that it can raise is a page fault.
+    let copy =
+        plausible.then(|| unsafe { guarded_copy((&raw mut word).cast(), address as _, 8, 0) });
+    (!copy?.faulted).then_some(word)
 }

@@ -5,7 +5,7 @@ use pagoda_support::SetAtBoot;
 use raw_cpuid::{CpuId, FeatureInfo, Hypervisor, TopologyType};
 use x86_64::registers::model_specific::Msr;
 
-use super::failure::cannot_start;
+use super::power::cannot_start;
 use crate::tlb::{self, TlbFeatures};
 
 pub struct Features {

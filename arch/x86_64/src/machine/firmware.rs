@@ -15,12 +15,12 @@ use pagoda_support::topology::Topology;
 
 use super::features::{self, FEATURES};
 use super::kernel_tables::{Builder, DATA, DEVICE, direct_map};
-use super::{apic, console, power};
+use super::{apic, console, io_apic, power};
 use crate::soft_off;
 
 pub struct Board {
-    pub console_line: Option<apic::Line>,
-    pub disk_line: Option<apic::Line>,
+    pub console_line: Option<io_apic::Line>,
+    pub disk_line: Option<io_apic::Line>,
     pub pm_timer_port: Option<u16>,
     pub is_an_emulators: bool,
 }
@@ -56,7 +56,7 @@ pub unsafe fn read(
             let registers = PhysAddr(chip.io_apic_address as usize);
             builder.borrow_mut().map_direct(registers.frame()..registers.frame() + 1, DEVICE);
             // SAFETY: the table says that they are an I/O APIC's.
-            unsafe { apic::mask_lines(registers) };
+            unsafe { io_apic::mask_lines(registers) };
         }
     }
     list_cpus(entries(), topology);
@@ -93,7 +93,7 @@ fn list_cpus<'a>(entries: impl Iterator<Item = MadtEntry<'a>>, topology: &mut To
     }
 }
 
-fn isa_line<'a, I>(irq: u8, entries: impl Fn() -> I) -> Option<apic::Line>
+fn isa_line<'a, I>(irq: u8, entries: impl Fn() -> I) -> Option<io_apic::Line>
 where
     I: Iterator<Item = MadtEntry<'a>>,
 {
@@ -105,7 +105,7 @@ where
     });
     let (interrupt, flags) = overridden.unwrap_or((irq.into(), 0));
     let candidates = entries().filter_map(|entry| match entry {
-        MadtEntry::IoApic(chip) => Some(apic::Line {
+        MadtEntry::IoApic(chip) => Some(io_apic::Line {
             registers: PhysAddr(chip.io_apic_address as usize),
             pin: interrupt.checked_sub(chip.global_system_interrupt_base)?,
             active_low: flags & 0b11 == 0b11,

@@ -12,9 +12,9 @@ use pagoda_hal::{PAGE_SIZE, Pfn, PhysAddr};
 use pagoda_support::SetAtBoot;
 use pagoda_support::frame_ranges::{FrameRanges, frames_touching};
 
-use super::failure::cannot_start;
 use super::features::FEATURES;
 use super::per_cpu::{self, FAULT_STACK, START_STACK};
+use super::power::cannot_start;
 use crate::paging::{
     ACCESSED, DIRTY, FRAME, GLOBAL, LARGE, NO_EXECUTE, PRESENT, UNCACHED, WRITABLE, WRITE_COMBINING,
 };
@@ -195,7 +195,7 @@ impl Builder<'_> {
     fn frame(&mut self) -> Pfn {
         self.free
             .take_lowest(BOOT_MAPPED.frame())
-            .unwrap_or_else(|| cannot_start(format_args!("too little memory below 4 GiB")))
+            .unwrap_or_else(|| cannot_start("too little memory below 4 GiB"))
     }
 
     fn zeroed(&mut self) -> Pfn {

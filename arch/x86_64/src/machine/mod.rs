@@ -14,17 +14,19 @@ mod failure;
 mod features;
 mod firmware;
 mod fpu;
+mod io_apic;
 mod kernel_tables;
 mod mmu;
 mod pci;
 mod per_cpu;
 mod power;
+mod rtc;
 mod smp;
 mod switch;
 mod trap;
 mod user_copy;
 
-use pagoda_hal::{Events, Halt, Interrupt, MmuOptions, PageFault, Port, VirtAddr};
+use pagoda_hal::{Events, Halt, Interrupt, MmuOptions, Port, Stopped};
 
 use crate::{FpuState, UserContext};
 use features::FEATURES;
@@ -46,8 +48,6 @@ impl X86_64 {
 // SAFETY: the kernel's pages are all supervisor-only, and `entry` and `trap` accept any user state.
 unsafe impl Port for X86_64 {
     type UserContext = UserContext;
-    type FpuState = FpuState;
-    type KernelContext = switch::KernelContext;
 
     fn configure_mmu(options: MmuOptions) -> Result<(), &'static str> {
         mmu::configure(options);
@@ -56,58 +56,6 @@ unsafe impl Port for X86_64 {
 
     fn start_cpus(entry: fn() -> !) {
         smp::start_cpus(entry);
-    }
-
-    unsafe fn new_kernel_context(
-        stack_top: *mut u8,
-        entry: extern "C" fn(usize) -> !,
-        argument: usize,
-    ) -> Self::KernelContext {
-        // SAFETY: the caller's promise.
-        unsafe { switch::KernelContext::new(stack_top, entry, argument) }
-    }
-
-    #[inline]
-    unsafe fn switch(from: *mut Self::KernelContext, to: *const Self::KernelContext) {
-        // SAFETY: the caller's promise.
-        unsafe { switch::switch(from, to) }
-    }
-
-    fn save_fpu() -> FpuState {
-        fpu::snapshot()
-    }
-
-    fn load_fpu(state: &FpuState) {
-        switch::forget_resident();
-        fpu::load_untrusted(state);
-    }
-
-    fn thread_pointer() -> VirtAddr {
-        switch::thread_pointer()
-    }
-
-    fn set_thread_pointer(pointer: VirtAddr) {
-        switch::forget_resident();
-        switch::set_thread_pointer(pointer);
-    }
-
-    #[inline]
-    fn copy_from_user(to: &mut [u8], from: VirtAddr) -> Result<(), PageFault> {
-        user_copy::copy_from_user(to, from)
-    }
-
-    #[inline]
-    fn copy_to_user(to: VirtAddr, from: &[u8]) -> Result<(), PageFault> {
-        user_copy::copy_to_user(to, from)
-    }
-
-    #[inline]
-    fn load_user_u32(from: VirtAddr) -> Result<u32, PageFault> {
-        user_copy::load_user_u32(from)
-    }
-
-    fn store_user_u32(to: VirtAddr, value: u32) -> Result<(), PageFault> {
-        user_copy::store_user_u32(to, value)
     }
 
     #[inline]
@@ -132,16 +80,21 @@ unsafe impl Port for X86_64 {
         console::read()
     }
 
-    fn backtrace(visit: &mut dyn FnMut(usize)) {
-        failure::backtrace(visit);
+    #[inline(always)]
+    fn frame_pointer() -> usize {
+        failure::frame_pointer()
+    }
+
+    fn peek(address: usize) -> Option<usize> {
+        failure::peek(address)
     }
 
     fn stop_other_cpus() {
         smp::stop_other_cpus();
     }
 
-    fn backtrace_of(cpu: usize, visit: &mut dyn FnMut(usize)) {
-        failure::backtrace_of(cpu, visit);
+    fn stopped_at(cpu: usize) -> Option<Stopped> {
+        smp::stopped_at(cpu)
     }
 
     fn halt(reason: Halt) -> ! {

@@ -1,11 +1,13 @@
 //! Turns the machine off or resets it, through the registers that ACPI names.
 
+use core::fmt::Display;
+
 use acpi::address::{AddressSpace, GenericAddress};
 use acpi::fadt::Fadt;
 use pagoda_hal::{Halt, PhysAddr};
-use pagoda_support::SetAtBoot;
 use pagoda_support::frame_ranges::frames_touching;
 use pagoda_support::options::{self, Ending};
+use pagoda_support::{SetAtBoot, refusal};
 use x86_64::instructions::port::{Port, PortRead, PortWrite};
 
 use super::console;
@@ -153,4 +155,9 @@ pub fn halt(reason: Halt) -> ! {
     loop {
         x86_64::instructions::hlt();
     }
+}
+
+pub fn cannot_start(reason: impl Display) -> ! {
+    refusal::print(console::write, &reason);
+    halt(Halt::Panic)
 }

@@ -3,13 +3,13 @@
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
 
-use pagoda_hal::Pfn;
+use pagoda_hal::{Pfn, Stopped};
 use pagoda_support::SetAtBoot;
 
 use super::apic::{self, Message};
-use super::failure::cannot_start;
-use super::kernel_tables::direct_map;
+use super::kernel_tables::{DIRECT_MAP, direct_map};
 use super::per_cpu::{self, CPU_COUNT, STOPPED, TOLD_TO_STOP};
+use super::power::cannot_start;
 use super::{clock, cpu};
 
 const MILLISECOND: u64 = 1_000_000;
@@ -57,7 +57,7 @@ pub fn start_cpus(entry: fn() -> !) {
         return;
     }
     let Some((frame, root)) = *STARTUP else {
-        cannot_start(format_args!("no memory below 1 MiB to start other CPUs from"));
+        cannot_start("no memory below 1 MiB to start other CPUs from");
     };
     // SAFETY: no other CPU has started, and the frame is free.
     unsafe {
@@ -101,11 +101,10 @@ fn stop_flag(cpu: usize) -> &'static AtomicU8 {
     unsafe { &(*per_cpu::area(cpu)).entry.stop }
 }
 
-/// A stopped CPU's RIP and RBP.
-pub fn stopped_at(cpu: usize) -> Option<(usize, usize)> {
+pub fn stopped_at(cpu: usize) -> Option<Stopped> {
     (stop_flag(cpu).load(Acquire) == STOPPED).then(|| {
         // SAFETY: that CPU has halted for good, with these on the NMI's stack.
         let [_, _, rbp, rip, ..] = unsafe { (*per_cpu::area(cpu)).entry.interrupt_stacks[1].0 };
-        (rip, rbp)
+        Stopped { pc: rip, frame: if rip >= DIRECT_MAP { rbp } else { 0 } }
     })
 }

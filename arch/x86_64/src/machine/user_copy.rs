@@ -1,39 +1,43 @@
-//! Copies to and from user memory. A page fault ends the copy and becomes its result.
+//! hal's [`UserMemory`], by ordinary loads and stores behind a check of the range.
 
 use core::arch::asm;
 
-use pagoda_hal::{Format, PageFault, Rights, VirtAddr};
+use pagoda_hal::{Format, PageFault, Rights, UserMemory, VirtAddr};
 
+use super::X86_64;
 use super::entry::{self, Guarded};
 use super::features::FEATURES;
 use crate::paging::FourLevel;
 
 const USER_END: VirtAddr = FourLevel::USER_END;
 
-#[inline]
-pub fn copy_from_user(to: &mut [u8], from: VirtAddr) -> Result<(), PageFault> {
-    // SAFETY: `to` is the caller's to write.
-    unsafe { copy(to.as_mut_ptr(), from.0 as *const u8, to.len(), from, Rights::READ) }
-}
+// SAFETY: each access is cut off at `USER_END`.
+unsafe impl UserMemory for X86_64 {
+    #[inline]
+    fn copy_from_user(to: &mut [u8], from: VirtAddr) -> Result<(), PageFault> {
+        // SAFETY: `to` is the caller's to write.
+        unsafe { copy(to.as_mut_ptr(), from.0 as *const u8, to.len(), from, Rights::READ) }
+    }
 
-#[inline]
-pub fn copy_to_user(to: VirtAddr, from: &[u8]) -> Result<(), PageFault> {
-    // SAFETY: `from` is the caller's to read.
-    unsafe { copy(to.0 as *mut u8, from.as_ptr(), from.len(), to, Rights::WRITE) }
-}
+    #[inline]
+    fn copy_to_user(to: VirtAddr, from: &[u8]) -> Result<(), PageFault> {
+        // SAFETY: `from` is the caller's to read.
+        unsafe { copy(to.0 as *mut u8, from.as_ptr(), from.len(), to, Rights::WRITE) }
+    }
 
-#[inline]
-pub fn load_user_u32(from: VirtAddr) -> Result<u32, PageFault> {
-    let access = check_word(from, Rights::READ)?;
-    // SAFETY: the word is in user memory.
-    let word = with_user_access(access, || unsafe { entry::guarded_load_u32(from.0 as _) })?;
-    Ok(word as u32)
-}
+    #[inline]
+    fn load_user_u32(from: VirtAddr) -> Result<u32, PageFault> {
+        let access = check_word(from, Rights::READ)?;
+        // SAFETY: the word is in user memory.
+        let word = with_user_access(access, || unsafe { entry::guarded_load_u32(from.0 as _) })?;
+        Ok(word as u32)
+    }
 
-pub fn store_user_u32(to: VirtAddr, value: u32) -> Result<(), PageFault> {
-    let access = check_word(to, Rights::WRITE)?;
-    // SAFETY: the word is in user memory.
-    with_user_access(access, || unsafe { entry::guarded_store_u32(to.0 as _, value) }).map(drop)
+    fn store_user_u32(to: VirtAddr, value: u32) -> Result<(), PageFault> {
+        let access = check_word(to, Rights::WRITE)?;
+        // SAFETY: the word is in user memory.
+        with_user_access(access, || unsafe { entry::guarded_store_u32(to.0 as _, value) }).map(drop)
+    }
 }
 
 #[inline]

@@ -10,6 +10,14 @@ mod wide;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
+use core::ops::Range;
+
+use pagoda_core::Native;
+use pagoda_hal::VirtAddr;
+
+use crate::Task;
+use crate::errno::{Errno, Result};
+use crate::signal::{AltStack, Handler, SigInfo, SigSet, Signal};
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::*;
 #[cfg(target_arch = "arm")]
@@ -26,22 +34,32 @@ pub const ILLEGAL_INSTRUCTION: u32 =
 /// Whether a breakpoint's `SIGTRAP` says where it was.
 pub const LOCATES_BREAKPOINTS: bool = !cfg!(target_arch = "x86_64");
 
-/// From here on, every architecture numbers its calls alike.
-const FIRST_UNIFORM_CALL: usize = 424;
-const UNIFORM_CALL_NAMES: &str = "\
-    pidfd_send_signal io_uring_setup io_uring_enter io_uring_register open_tree move_mount \
-    fsopen fsconfig fsmount fspick pidfd_open clone3 close_range openat2 pidfd_getfd \
-    faccessat2 process_madvise epoll_pwait2 mount_setattr quotactl_fd \
-    landlock_create_ruleset landlock_add_rule landlock_restrict_self memfd_secret \
-    process_mrelease futex_waitv set_mempolicy_home_node cachestat fchmodat2 \
-    map_shadow_stack futex_wake futex_wait futex_requeue statmount listmount \
-    lsm_get_self_attr lsm_set_self_attr lsm_list_modules mseal setxattrat getxattrat \
-    listxattrat removexattrat open_tree_attr file_getattr file_setattr";
+/// Linux's `AT_HWCAP`.
+pub fn hardware_capabilities() -> usize {
+    Native::hardware_capabilities()
+}
 
+/// For reporting a call that is missing.
 pub fn call_name(number: usize) -> Option<&'static str> {
-    let (names, index) = match number.checked_sub(FIRST_UNIFORM_CALL) {
-        Some(index) => (UNIFORM_CALL_NAMES, index),
-        None => (CALL_NAMES, number),
-    };
-    names.split(' ').nth(index).filter(|&name| name != "-")
+    syscalls::Sysno::new(number).map(|call| call.name())
+}
+
+/// Writes a frame at the top of `room`, and points the registers at the handler.
+pub fn push_signal_frame(
+    task: &mut Task,
+    handler: &Handler,
+    room: Range<VirtAddr>,
+    mask: SigSet,
+    stack: AltStack,
+) -> Result<()> {
+    if room.end.0.saturating_sub(room.start.0) < SIGNAL_FRAME_BYTES {
+        return Err(Errno::EFAULT);
+    }
+    write_signal_frame(task, handler, room.end, mask, stack)
+}
+
+/// What a signal frame records of a fault that the hardware raised.
+fn fault_address(info: &SigInfo) -> Option<usize> {
+    let is_fault = info.code > 0 && [Signal::SEGV, Signal::BUS].contains(&info.signal());
+    is_fault.then(|| info.address().0)
 }

@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::PATH_MAX;
 use pagoda_core::{Native, Object, Space, headroom, thread};
-use pagoda_hal::{Port, UserContext, VirtAddr};
+use pagoda_hal::{Threads, UserContext, VirtAddr};
 
 pub use self::stack::{STACK_BYTES, Strings};
 use crate::errno::{Errno, Result};

@@ -14,7 +14,7 @@ use core::mem::{replace, take};
 use pagoda_abi::calls::{Answer, BASE, UPCALL_RETURN};
 use pagoda_abi::counters::Counter;
 use pagoda_core::{Native, sched};
-use pagoda_hal::{PageFault, Port, Trap, UserContext, VirtAddr};
+use pagoda_hal::{PageFault, Threads, Trap, UserContext, VirtAddr};
 
 use crate::arch::linux::_NSIG;
 use crate::errno::Errno;

@@ -10,7 +10,7 @@ use linux_raw_sys::general::*;
 use pagoda_core::thread::{NewThread, Start};
 use pagoda_core::wait::block_until;
 use pagoda_core::{Native, Space, Thread, headroom};
-use pagoda_hal::{Port, UserContext, VirtAddr};
+use pagoda_hal::{Threads, UserContext, VirtAddr};
 
 use super::group::{Group, Member};
 use super::table::{Family, TABLE};

@@ -61,7 +61,7 @@ pub unsafe fn init(gic: &Gic, map: &mut impl FnMut(Range<usize>) -> Registers) {
                 v3::init(redistributors.iter().cloned().map(map));
             }
             #[cfg(target_arch = "arm")]
-            Gic::V3 { .. } => super::power::cannot_start(format_args!("ARMv7 needs a GICv2")),
+            Gic::V3 { .. } => super::power::cannot_start("ARMv7 needs a GICv2"),
         }
     }
 }

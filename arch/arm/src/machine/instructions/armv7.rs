@@ -106,6 +106,7 @@ pub(crate) unsafe fn write_device(address: usize, value: u32) {
     unsafe { asm!("str {}, [{}]", in(reg) value, in(reg) address, options(nostack)) };
 }
 
+/// The kernel is ARM code. Thumb code would use R7.
 #[inline(always)]
 pub fn frame_pointer() -> usize {
     let frame;

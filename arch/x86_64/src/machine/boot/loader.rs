@@ -10,11 +10,10 @@ use pagoda_hal::PhysAddr;
 use pagoda_support::acpi::AcpiRoot;
 use pagoda_support::frame_ranges::{FrameRanges, frames_inside, frames_touching};
 use pagoda_support::limine::{Answers, LoaderName};
+use pagoda_support::options::{CommandLine, copy_line};
 use pagoda_support::screen::Framebuffer;
 
 use crate::machine::kernel_tables::{PHYSICAL_END, direct_map};
-
-const LONGEST_COMMAND_LINE: usize = 4096;
 
 /// Refers to nothing of the loader's but the archive, so the rest of its memory is free.
 pub struct Handover {
@@ -22,7 +21,7 @@ pub struct Handover {
     pub ram: FrameRanges,
     /// The part of `ram` that maps the image until the kernel's own root is loaded.
     pub loaders_tables: FrameRanges,
-    pub command_line: heapless::String<LONGEST_COMMAND_LINE>,
+    pub command_line: CommandLine,
     /// Physical addresses.
     pub archive: Range<usize>,
     pub acpi: AcpiRoot,
@@ -71,7 +70,7 @@ impl Handover {
             loader: LoaderName::new(),
             ram: FrameRanges::new(),
             loaders_tables: FrameRanges::new(),
-            command_line: heapless::String::new(),
+            command_line: CommandLine::new(),
             archive: 0..0,
             acpi: AcpiRoot::Unknown,
             framebuffer: None,
@@ -98,7 +97,10 @@ impl Handover {
                 self.acpi = AcpiRoot::Rsdp(PhysAddr(info.rsdp));
             }
             if info.command_line != 0 {
-                self.set_command_line(CStr::from_ptr(at(info.command_line)).to_str().ok())?;
+                copy_line(
+                    &mut self.command_line,
+                    CStr::from_ptr(at(info.command_line)).to_str().ok(),
+                )?;
             }
             self.set_ram((0..info.memory_map_len as usize).map(|index| {
                 let region = at::<PvhRegion>(info.memory_map).add(index).read_unaligned();
@@ -136,7 +138,7 @@ impl Handover {
             _ => AcpiRoot::Unknown,
         };
         if let Some(tag) = info.command_line_tag() {
-            self.set_command_line(tag.cmdline().ok())?;
+            copy_line(&mut self.command_line, tag.cmdline().ok())?;
         }
         let map = info.memory_map_tag().ok_or("the Multiboot2 loader gave no memory map")?;
         self.set_ram(map.memory_areas().iter().map(|area| Region {
@@ -151,9 +153,9 @@ impl Handover {
         self.archive = limine.archive();
         self.acpi = limine.rsdp().map_or(AcpiRoot::Unknown, AcpiRoot::Rsdp);
         self.framebuffer = limine.framebuffer();
-        self.set_command_line(str::from_utf8(limine.command_line()).ok())?;
+        copy_line(&mut self.command_line, str::from_utf8(limine.command_line()).ok())?;
         for ram in limine.ram().filter(|ram| ram.is_the_loaders) {
-            self.loaders_tables.insert(frames_inside(ram.bytes)).or(Err(super::FRAGMENTED))?;
+            self.loaders_tables.insert(frames_inside(ram.bytes))?;
         }
         self.set_ram(limine.ram().map(|ram| Region {
             start: ram.bytes.start,
@@ -168,11 +170,6 @@ impl Handover {
         unsafe { slice::from_raw_parts(at(self.archive.start), self.archive.len()) }
     }
 
-    fn set_command_line(&mut self, text: Option<&str>) -> Result<(), &'static str> {
-        let text = text.ok_or("the command line is not UTF-8")?;
-        self.command_line.push_str(text).map_err(|_| "the command line is over 4096 bytes")
-    }
-
     /// Where regions overlap, the one that is not RAM wins.
     fn set_ram(&mut self, map: impl Iterator<Item = Region> + Clone) -> Result<(), &'static str> {
         let bytes = |region: Region| {
@@ -180,8 +177,7 @@ impl Handover {
         };
         let mut ram = map.clone().filter(|region| region.is_ram).map(bytes);
         let mut other = map.filter(|region| !region.is_ram).map(bytes);
-        ram.try_for_each(|bytes| self.ram.insert(frames_inside(bytes)))
-            .and_then(|()| other.try_for_each(|bytes| self.ram.remove(frames_touching(bytes))))
-            .map_err(|_| super::FRAGMENTED)
+        ram.try_for_each(|bytes| self.ram.insert(frames_inside(bytes)))?;
+        Ok(other.try_for_each(|bytes| self.ram.remove(frames_touching(bytes)))?)
     }
 }

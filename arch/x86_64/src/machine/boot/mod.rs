@@ -14,18 +14,19 @@ use pagoda_support::limine::Answers;
 use pagoda_support::topology::Topology;
 use pagoda_support::{SetAtBoot, options};
 
-use super::failure::cannot_start;
 use super::features::{self, FEATURES};
 use super::kernel_tables::{self, BOOT_MAPPED, Builder, DATA, DEVICE, FRAMEBUFFER};
 use super::per_cpu::{self, CPU_COUNT, PerCpu};
-use super::{apic, clock, console, cpu, descriptors, firmware, fpu, pci, power, smp, trap};
+use super::power::cannot_start;
+use super::{
+    apic, clock, console, cpu, descriptors, firmware, fpu, io_apic, pci, power, rtc, smp, trap,
+};
 use loader::Handover;
 
 const PVH: u32 = 0;
 const MULTIBOOT2: u32 = 1;
 const LIMINE: u32 = 2;
 const REAL_MODE_END: Pfn = PhysAddr(1 << 20).frame();
-const FRAGMENTED: &str = "the memory map has too many pieces";
 
 global_asm!(
     include_str!("start.s"),
@@ -70,10 +71,10 @@ unsafe extern "C" fn prepare(protocol: u32, information: u32) -> &'static BootIn
         let (handover, free, topology) = (&mut *handover, &mut *free, &mut *topology);
         take_over(protocol, information as usize, handover)
             .and_then(|()| map_memory(handover, free))
-            .unwrap_or_else(|reason| cannot_start(format_args!("{reason}")));
+            .unwrap_or_else(|reason| cannot_start(reason));
 
         descriptors::build_idt();
-        apic::mask_legacy_controllers();
+        io_apic::mask_legacy_controllers();
         cpu::init(0);
         fpu::MXCSR_MASK.set(fpu::snapshot().mxcsr_mask());
         let (platform, disk) = start_platform(handover.acpi, topology, &mut Builder { free });
@@ -87,7 +88,7 @@ unsafe extern "C" fn prepare(protocol: u32, information: u32) -> &'static BootIn
             node_memory: &topology.memory,
             loader: &handover.loader,
             platform,
-            unix_time: clock::unix_time(),
+            unix_time: rtc::unix_time(),
             seed: features::seed(),
             disk,
         }));
@@ -143,12 +144,12 @@ unsafe fn map_memory(handover: &Handover, free: &mut FrameRanges) -> Result<(), 
     free.clone_from(&handover.ram);
     for used in [Pfn(0)..Pfn(1), kernel_tables::image(), frames_touching(handover.archive.clone())]
     {
-        free.remove(used).or(Err(FRAGMENTED))?;
+        free.remove(used)?;
     }
     let startup_code = free.take_lowest(REAL_MODE_END);
     let loaders = || handover.loaders_tables.as_slice().iter().cloned();
     let mut withheld = loaders().chain([Pfn(0)..REAL_MODE_END]);
-    withheld.try_for_each(|frames| free.remove(frames)).or(Err(FRAGMENTED))?;
+    withheld.try_for_each(|frames| free.remove(frames))?;
 
     let mut builder = Builder { free };
     // SAFETY: the caller's promise. The root maps the framebuffer.
@@ -158,7 +159,7 @@ unsafe fn map_memory(handover: &Handover, free: &mut FrameRanges) -> Result<(), 
         handover.framebuffer.into_iter().for_each(|framebuffer| console::show_on(framebuffer));
     }
     let mut returned = loaders().map(|frames| frames.start.max(REAL_MODE_END)..frames.end);
-    returned.try_for_each(|frames| free.insert(frames)).or(Err(FRAGMENTED))
+    Ok(returned.try_for_each(|frames| free.insert(frames))?)
 }
 
 /// # Safety
@@ -212,7 +213,7 @@ unsafe fn start_platform(
 
         let disk = disk.zip(board.disk_line).map(|(disk, line)| {
             // The driver lowers the line after the end of the interrupt, so a level would fire twice.
-            apic::Line { level_triggered: false, ..line }.route(trap::DISK);
+            io_apic::Line { level_triggered: false, ..line }.route(trap::DISK);
             disk.enable(builder)
         });
         (features::platform(board.is_an_emulators), disk)

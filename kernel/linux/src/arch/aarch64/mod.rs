@@ -1,15 +1,12 @@
 //! Linux on AArch64: the generic call table, which has no legacy calls, and what a new program is
 //! told.
 
-mod call_names;
 mod signal_frame;
 
 use linux_raw_sys::general::__NR_clone;
-use pagoda_core::Native;
 use pagoda_hal::VirtAddr;
 
-pub use self::call_names::CALL_NAMES;
-pub use self::signal_frame::{RED_ZONE, SIGNAL_FRAME_BYTES, push_signal_frame, sigreturn};
+pub use self::signal_frame::{RED_ZONE, SIGNAL_FRAME_BYTES, sigreturn, write_signal_frame};
 use crate::Task;
 use crate::errno::Result;
 use crate::process::clone;
@@ -20,10 +17,6 @@ pub const ELF_MACHINE: u16 = object::elf::EM_AARCH64;
 pub type ElfHeader = object::elf::FileHeader64<object::NativeEndian>;
 
 pub const OWN_MAP_FLAGS: u32 = 0;
-
-pub fn hardware_capabilities() -> usize {
-    Native::hardware_capabilities()
-}
 
 /// The one call whose arguments each architecture orders in its own way.
 pub fn dispatch(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<Result<usize>> {

@@ -6,15 +6,15 @@
 //! ```
 
 use core::mem::offset_of;
-use core::ops::Range;
 
 use linux_raw_sys::general::SA_RESTORER;
 use pagoda_aarch64::FpuState;
 use pagoda_core::Native;
-use pagoda_hal::{Port, VirtAddr};
+use pagoda_hal::{Threads, VirtAddr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Task;
+use crate::arch::fault_address;
 use crate::errno::{Errno, Result};
 use crate::signal::{AltStack, Handler, PaddedInfo, SigInfo, SigSet, Signal};
 
@@ -67,21 +67,17 @@ struct FpuRecord {
     vectors: [u128; 32],
 }
 
-/// Writes a frame at the top of `room`, and points the registers at the handler.
-pub fn push_signal_frame(
+/// Writes a frame below `top`, and points the registers at the handler.
+pub fn write_signal_frame(
     task: &mut Task,
     Handler { info, action, .. }: &Handler,
-    room: Range<VirtAddr>,
+    top: VirtAddr,
     mask: SigSet,
     stack: AltStack,
 ) -> Result<()> {
-    if room.end.0.saturating_sub(room.start.0) < SIGNAL_FRAME_BYTES {
-        return Err(Errno::EFAULT);
-    }
-    let link = (room.end - size_of::<Link>()).align_down(16);
+    let link = (top - size_of::<Link>()).align_down(16);
     let sp = link - RECORD_BYTES - size_of::<Frame>();
 
-    let is_fault = info.code > 0 && [Signal::SEGV, Signal::BUS].contains(&info.signal());
     let registers = &task.registers;
     let context = UserSignalContext {
         flags: 0,
@@ -89,7 +85,7 @@ pub fn push_signal_frame(
         stack,
         mask,
         unused: [0; _],
-        fault_address: if is_fault { info.address().0 } else { 0 },
+        fault_address: fault_address(info).unwrap_or(0),
         x: registers.x,
         sp: registers.sp,
         pc: registers.pc,
@@ -98,7 +94,7 @@ pub fn push_signal_frame(
     };
     task.write::<Link>(link, &[context.x[29], context.x[30]])?;
     task.write(sp, &Frame { info: info.padded(), context })?;
-    write_records(task, sp + size_of::<Frame>(), is_fault)?;
+    write_records(task, sp + size_of::<Frame>(), fault_address(info).is_some())?;
 
     let registers = &mut task.registers;
     (registers.pc, registers.sp, registers.x[29]) = (action.handler, sp.0, link.0);

@@ -1,15 +1,13 @@
 //! Linux's EABI on 32-bit ARM: its own calls, how it passes 64-bit values, and what it tells a new
 //! program.
 
-mod call_names;
 mod signal_frame;
 
 use pagoda_core::Native;
-use pagoda_hal::{Mmu, PAGE_SIZE, Port, Pte, UserContext, VirtAddr, VirtRange};
+use pagoda_hal::{Mmu, PAGE_SIZE, Pte, Threads, UserContext, VirtAddr, VirtRange};
 
-pub use self::call_names::CALL_NAMES;
 use self::linux::*;
-pub use self::signal_frame::{RED_ZONE, SIGNAL_FRAME_BYTES, push_signal_frame, sigreturn};
+pub use self::signal_frame::{RED_ZONE, SIGNAL_FRAME_BYTES, sigreturn, write_signal_frame};
 use crate::errno::{Errno, Result};
 use crate::process::{clone, identity};
 use crate::{Task, dispatch, signal};
@@ -57,10 +55,6 @@ const TIME64_CALLS: [(u32, u32); 10] = [
     (__NR_ppoll_time64, __NR_ppoll),
     (__NR_rt_sigtimedwait_time64, __NR_rt_sigtimedwait),
 ];
-
-pub fn hardware_capabilities() -> usize {
-    Native::hardware_capabilities()
-}
 
 /// A 64-bit argument takes a pair of registers, of which the first is even.
 #[inline]

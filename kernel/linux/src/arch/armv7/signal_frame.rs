@@ -7,16 +7,15 @@
 //! The handler returns to its restorer, which makes `rt_sigreturn` if the frame has a siginfo and
 //! `sigreturn` if not.
 
-use core::ops::Range;
-
 use linux_raw_sys::general::{SA_RESTORER, SA_SIGINFO};
 use pagoda_armv7::UserContext;
 use pagoda_core::Native;
-use pagoda_hal::{Port, UserContext as _, VirtAddr};
+use pagoda_hal::{Threads, UserContext as _, VirtAddr};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::Task;
-use crate::errno::{Errno, Result};
+use crate::arch::fault_address;
+use crate::errno::Result;
 use crate::signal::{AltStack, Handler, PaddedInfo, SigInfo, SigSet, Signal};
 
 pub const RED_ZONE: usize = 0;
@@ -66,17 +65,14 @@ struct UserSignalContext {
 
 const _: () = assert!(size_of::<VfpState>() == 288 && size_of::<UserSignalContext>() == 744);
 
-/// Writes a frame at the top of `room`, and points the registers at the handler.
-pub fn push_signal_frame(
+/// Writes a frame below `top`, and points the registers at the handler.
+pub fn write_signal_frame(
     task: &mut Task,
     Handler { info, action, .. }: &Handler,
-    room: Range<VirtAddr>,
+    top: VirtAddr,
     mask: SigSet,
     stack: AltStack,
 ) -> Result<()> {
-    if room.end.0.saturating_sub(room.start.0) < SIGNAL_FRAME_BYTES {
-        return Err(Errno::EFAULT);
-    }
     let mut fpu = Native::save_fpu();
     let registers = &task.registers;
     let mut context = UserSignalContext {
@@ -96,12 +92,12 @@ pub fn push_signal_frame(
         },
         ..FromZeros::new_zeroed()
     };
-    if info.code > 0 && [Signal::SEGV, Signal::BUS].contains(&info.signal()) {
+    if let Some(address) = fault_address(info) {
         context.trap_number = PAGE_FAULT;
         context.error_code = registers.fault_status.0;
-        context.fault_address = info.address().0;
+        context.fault_address = address;
     }
-    let context_at = (room.end - size_of_val(&context)).align_down(8);
+    let context_at = (top - size_of_val(&context)).align_down(8);
     task.write(context_at, &context)?;
     let mut sp = context_at;
     if action.has(SA_SIGINFO) {

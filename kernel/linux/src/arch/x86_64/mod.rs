@@ -1,14 +1,12 @@
 //! Linux on x86-64: its own calls, and what it tells a new program.
 
-mod call_names;
 mod signal_frame;
 
 use linux_raw_sys::general::*;
 use pagoda_core::Native;
-use pagoda_hal::{Port, VirtAddr};
+use pagoda_hal::{Threads, VirtAddr};
 
-pub use self::call_names::CALL_NAMES;
-pub use self::signal_frame::{RED_ZONE, SIGNAL_FRAME_BYTES, push_signal_frame, sigreturn};
+pub use self::signal_frame::{RED_ZONE, SIGNAL_FRAME_BYTES, sigreturn, write_signal_frame};
 use crate::errno::{Errno, Result};
 use crate::process::{clone, identity};
 use crate::unsupported::unsupported;
@@ -24,10 +22,6 @@ pub type ElfHeader = object::elf::FileHeader64<object::NativeEndian>;
 pub const OWN_MAP_FLAGS: u32 = MAP_32BIT;
 
 const ARCH_GET_FS: u32 = 0x1003;
-
-pub fn hardware_capabilities() -> usize {
-    Native::hardware_capabilities()
-}
 
 /// The calls that newer architectures lack, or whose arguments they order differently.
 pub fn dispatch(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<Result<usize>> {

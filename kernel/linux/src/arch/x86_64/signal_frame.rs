@@ -9,11 +9,12 @@ use core::ops::Range;
 
 use linux_raw_sys::general::SA_RESTORER;
 use pagoda_core::Native;
-use pagoda_hal::{Port, VirtAddr};
+use pagoda_hal::{Threads, VirtAddr};
 use pagoda_x86_64::{FpuState, USER_CODE_SELECTOR, USER_DATA_SELECTOR, UserContext};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Task;
+use crate::arch::fault_address;
 use crate::errno::{Errno, Result};
 use crate::signal::{AltStack, Handler, PaddedInfo, SigInfo, SigSet, Signal};
 
@@ -69,22 +70,20 @@ fn uses_xsave() -> bool {
     Native::fpu_bytes() > FpuState::FXSAVE_BYTES
 }
 
-/// Writes a frame at the top of `room`, and points the registers at the handler.
-pub fn push_signal_frame(
+/// Writes a frame below `top`, and points the registers at the handler.
+pub fn write_signal_frame(
     task: &mut Task,
     Handler { info, action, .. }: &Handler,
-    room: Range<VirtAddr>,
+    top: VirtAddr,
     mask: SigSet,
     stack: AltStack,
 ) -> Result<()> {
-    let fits = room.end.0.saturating_sub(room.start.0) >= SIGNAL_FRAME_BYTES;
-    if !fits || !action.has(SA_RESTORER) {
+    if !action.has(SA_RESTORER) {
         return Err(Errno::EFAULT);
     }
-    let fpu_state = (room.end - Native::fpu_bytes() - size_of::<u32>()).align_down(64);
+    let fpu_state = (top - Native::fpu_bytes() - size_of::<u32>()).align_down(64);
     write_fpu_state(task, fpu_state)?;
 
-    let is_fault = info.code > 0 && [Signal::SEGV, Signal::BUS].contains(&info.signal());
     let context = UserSignalContext {
         flags: UC_SIGCONTEXT_SS | if uses_xsave() { UC_FP_XSTATE } else { 0 },
         link: 0,
@@ -94,7 +93,7 @@ pub fn push_signal_frame(
         error_code: task.registers.error_code,
         trap_number: task.registers.vector,
         old_mask: mask,
-        fault_address: if is_fault { info.address().0 } else { 0 },
+        fault_address: fault_address(info).unwrap_or(0),
         fpu_state: fpu_state.0,
         reserved: [0; _],
         mask,

@@ -1,11 +1,8 @@
-//! Each CPU's own memory, found by its number.
+//! Each CPU's start-up stack, and its spare for a fault in the kernel.
 
 use core::mem::offset_of;
 
-use pagoda_arm::machine::instructions::cpu_number;
-use pagoda_hal::{PAGE_SIZE, Pfn};
-
-use crate::tlb::Tlb;
+use pagoda_hal::PAGE_SIZE;
 
 /// As many as a GICv2 serves.
 pub const CPU_LIMIT: usize = 8;
@@ -28,17 +25,4 @@ pub fn is_stack_guard(page: usize) -> bool {
     let offset = page.wrapping_sub(&raw const STACKS as usize);
     let guards = [offset_of!(Stacks, fault_guard), offset_of!(Stacks, start_guard)];
     offset < CPU_LIMIT * size_of::<Stacks>() && guards.contains(&(offset % size_of::<Stacks>()))
-}
-
-#[repr(align(128))]
-struct OwnLine(Tlb);
-
-static mut TLBS: [OwnLine; CPU_LIMIT] = [const { OwnLine(Tlb::new(Pfn(0))) }; CPU_LIMIT];
-
-/// No `operation` calls this again.
-#[inline]
-pub fn with_tlb<T>(operation: impl FnOnce(&mut Tlb) -> T) -> T {
-    let tlbs = &raw mut TLBS;
-    // SAFETY: only this CPU uses its element, with interrupts masked, and calls do not nest.
-    operation(unsafe { &mut (*tlbs)[cpu_number() % CPU_LIMIT].0 })
 }

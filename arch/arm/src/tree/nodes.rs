@@ -66,3 +66,8 @@ pub fn line(node: FdtNode, index: usize) -> Option<Line> {
         _ => None,
     }
 }
+
+pub fn chosen<'a>(tree: &Fdt<'a>, name: &str) -> &'a [u8] {
+    let property = tree.find_node("/chosen").and_then(|chosen| chosen.property(name));
+    property.map_or(&[], |property| property.value)
+}

@@ -5,7 +5,7 @@ use fdt::node::FdtNode;
 use pagoda_hal::MAX_CPUS;
 use pagoda_support::topology::Topology;
 
-use crate::tree::{cell, number, of_type, regions};
+use super::nodes::{cell, number, of_type, regions};
 
 const NODE: &str = "numa-node-id";
 

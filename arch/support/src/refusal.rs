@@ -1,0 +1,16 @@
+//! What a port says when the kernel cannot start, before there is a log.
+
+use core::fmt::{self, Display, Write};
+
+struct Console(fn(&[u8]));
+
+impl Write for Console {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0(text.as_bytes());
+        Ok(())
+    }
+}
+
+pub fn print(console: fn(&[u8]), reason: &dyn Display) {
+    _ = write!(Console(console), "pagoda: cannot start: {reason}\r\n");
+}
