@@ -3,15 +3,16 @@
 //! The guest's program can write to the line too, so no name is trusted to stay inside its folder.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use pagoda_abi::channel::{Entry, Kind};
-use tempfile::NamedTempFile;
+
+use crate::destination::{self, Drafts, cannot_write};
 
 /// Relative paths start from the working directory, on both sides.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,37 +39,34 @@ impl Request {
 
     /// Finds a bad destination before the run, and not after.
     pub fn check(&self) -> Result<()> {
-        let probe = || match self.host.is_dir() {
-            true => beside(&self.host.join("file")),
-            false => beside(&self.host),
-        };
-        probe().map(drop).with_context(|| format!("cannot write {:?}", self.host))
+        destination::check_replaceable(&self.host)
     }
 }
 
-/// A file that can take the place of `path`, which keeps what it holds until then.
-fn beside(path: &Path) -> Result<NamedTempFile> {
-    ensure!(!path.exists() || path.is_file(), "it is not a regular file");
-    Ok(NamedTempFile::new_in(std::path::absolute(path)?.with_file_name(""))?)
+struct Arriving {
+    file: File,
+    draft: PathBuf,
+    path: PathBuf,
 }
 
 pub struct Receiver<'a> {
     requests: &'a [Request],
-    arriving: Option<(NamedTempFile, PathBuf)>,
+    arriving: Option<Arriving>,
+    drafts: Drafts,
     /// One file's trouble does not stop the others.
     problems: Vec<String>,
 }
 
 impl<'a> Receiver<'a> {
     pub fn new(requests: &'a [Request]) -> Self {
-        Self { requests, arriving: None, problems: Vec::new() }
+        Self { requests, arriving: None, drafts: Drafts::default(), problems: Vec::new() }
     }
 
     pub fn take(&mut self, kind: Kind, payload: &[u8]) {
         let result = match (kind, &mut self.arriving) {
             (Kind::Content, None) => Ok(()),
-            (Kind::Content, Some((file, path))) => {
-                file.write_all(payload).with_context(|| format!("cannot write {path:?}"))
+            (Kind::Content, Some(Arriving { file, path, .. })) => {
+                file.write_all(payload).with_context(|| cannot_write(path))
             }
             _ => {
                 self.complete();
@@ -95,24 +93,25 @@ impl<'a> Receiver<'a> {
                 if entry.below.is_empty() && host.is_dir() {
                     host.extend(guest.file_name());
                 }
-                beside(&host).and_then(|file| {
+                self.drafts.beside(&host).and_then(|draft| {
+                    let file = File::create(&draft)?;
                     let mode = if entry.detail & 0o111 == 0 { 0o644 } else { 0o755 };
-                    file.as_file().set_permissions(Permissions::from_mode(mode))?;
-                    self.arriving = Some((file, host.clone()));
+                    file.set_permissions(Permissions::from_mode(mode))?;
+                    self.arriving = Some(Arriving { file, draft, path: host.clone() });
                     Ok(())
                 })
             }
             _ if entry.detail == 0 => bail!("{guest:?} is neither a regular file nor a folder"),
             _ => bail!("{guest:?}: {}", io::Error::from_raw_os_error(entry.detail.into())),
         }
-        .with_context(|| format!("cannot write {host:?}"))
+        .with_context(|| cannot_write(&host))
     }
 
     fn complete(&mut self) {
-        if let Some((file, path)) = self.arriving.take()
-            && let Err(error) = file.persist(&path)
+        if let Some(Arriving { draft, path, .. }) = self.arriving.take()
+            && let Err(error) = fs::rename(draft, &path)
         {
-            self.problems.push(format!("cannot write {path:?}: {}", error.error));
+            self.problems.push(format!("{}: {error}", cannot_write(&path)));
         }
     }
 

@@ -3,16 +3,17 @@
 //! In a checkout, that is the checkout. An installed command carries the source (see build.rs) and
 //! unpacks it into the user's cache. A package also has finished builds beside the command.
 
+use std::env;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
-use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::output_of;
+use crate::scratch::Scratch;
 
 /// A package's builds, from the folder above the command's.
 pub const PREBUILT: &str = "lib/pagoda";
@@ -55,19 +56,21 @@ pub fn settle() -> Result<()> {
 
 impl Bundle {
     /// The tree appears whole or not at all, so several commands can start at once.
-    fn unpack(&self, tree: &Path) -> io::Result<()> {
+    fn unpack(&self, tree: &Path) -> Result<()> {
         let Some(parent) = tree.parent().filter(|_| !tree.is_dir()) else { return Ok(()) };
         fs::create_dir_all(parent)?;
-        let partial = tempfile::tempdir_in(parent)?;
+        let scratch = Scratch::within(parent)?;
+        let partial = scratch.path().join("tree");
         for &(name, executable, content) in self.files {
-            let path = partial.path().join(name);
+            let path = partial.join(name);
             path.parent().map(fs::create_dir_all).transpose()?;
             fs::write(&path, content)?;
             if executable {
                 fs::set_permissions(path, Permissions::from_mode(0o755))?;
             }
         }
-        fs::rename(&partial, tree).or_else(|error| if tree.is_dir() { Ok(()) } else { Err(error) })
+        fs::rename(&partial, tree)
+            .or_else(|error| if tree.is_dir() { Ok(()) } else { Err(error.into()) })
     }
 }
 

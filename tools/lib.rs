@@ -12,6 +12,7 @@ mod companions;
 mod contents;
 mod copy_out;
 mod debugger;
+mod destination;
 pub mod elf;
 pub mod guest;
 pub mod home;

@@ -11,6 +11,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use tempfile::TempDir;
 
 /// The group is stopped first, so that none of it adds a file behind `rm`.
 const GUARD: &str =
@@ -24,7 +25,15 @@ pub struct Scratch {
 impl Scratch {
     pub fn new() -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("pagoda-").tempdir();
-        let folder = folder.context("cannot make a temporary folder")?;
+        Self::guard(folder.context("cannot make a temporary folder")?)
+    }
+
+    /// On the file system of `parent`, so that what it holds can be renamed out of it.
+    pub fn within(parent: &Path) -> Result<Self> {
+        Self::guard(tempfile::Builder::new().prefix(".pagoda-").tempdir_in(parent)?)
+    }
+
+    fn guard(folder: TempDir) -> Result<Self> {
         let guard = Command::new("/bin/sh")
             .args(["-c", GUARD, "pagoda-guard"])
             .arg(folder.path())

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process_group};
+use walkdir::{DirEntry, WalkDir};
 
 use crate::c::probe;
 use crate::harness::{Ran, Run, Suite, run, sh};
@@ -44,6 +45,7 @@ pub fn add(suite: &mut Suite) {
     });
     suite.test("run::ctrl_c_leaves_nothing", || interrupt("", Signal::INT));
     suite.test("run::sigkill_leaves_nothing", || interrupt("", Signal::KILL));
+    suite.on_x86("run::a_cut_copy_leaves_nothing", cut_a_copy);
     suite
         .test("slow::bochs::sigkill_leaves_nothing", || interrupt("--machine bochs", Signal::KILL));
 }
@@ -63,8 +65,29 @@ fn interrupt(options: &str, signal: Signal) {
 
     kill_process_group(Pid::from_child(&child), signal).unwrap();
     assert_eq!(child.wait().unwrap().signal(), Some(signal.as_raw()));
+    wait_until_clear(temporary.path());
+}
+
+/// The serial line takes minutes over this file, so the command dies with part of it written.
+fn cut_a_copy() {
+    let folder = tempfile::tempdir().unwrap();
+    let out = folder.path().join("out");
+    fs::create_dir(&out).unwrap();
+    fs::File::create(folder.path().join("big")).unwrap().set_len(32 << 20).unwrap();
+    let mut child = run("--add big --copy-out big:out", "true").within(&folder).start();
+    let has_bytes = |entry: DirEntry| entry.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+    while !WalkDir::new(&out).into_iter().flatten().any(has_bytes) {
+        assert_eq!(child.try_wait().unwrap(), None);
+        thread::sleep(Duration::from_millis(10));
+    }
+    child.kill().unwrap();
+    child.wait().unwrap();
+    wait_until_clear(&out);
+}
+
+fn wait_until_clear(folder: &Path) {
     let start = Instant::now();
-    while let [first, ..] = &remains(temporary.path())[..] {
+    while let [first, ..] = &remains(folder)[..] {
         assert!(start.elapsed() < Duration::from_secs(60), "{first} remains");
         thread::sleep(Duration::from_millis(10));
     }

@@ -25,7 +25,7 @@ use catalog::Benchmark;
 use measure::measure;
 use saved::Run;
 
-pub use outputs::{Outputs, check_writable};
+pub use outputs::Outputs;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -1,12 +1,13 @@
 //! The files that a run is saved in.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
 
 use super::saved::{Run, csv, html};
+use crate::destination::{cannot_write, check_writable};
 
 #[derive(Args, Debug, Default, PartialEq)]
 pub struct Outputs {
@@ -41,17 +42,4 @@ impl Outputs {
         write(&self.html, &|| Ok(html::page(&run)))?;
         write(&self.plot, &|| html::headline(&run).context("nothing was compared with Linux"))
     }
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {path:?}")
-}
-
-/// Finds a bad path before the measuring and not after, and leaves an earlier result as it is.
-pub fn check_writable(path: &Path) -> Result<()> {
-    let probe = match File::create_new(path) {
-        Ok(_) => fs::remove_file(path),
-        Err(_) => File::options().append(true).create(true).open(path).map(drop),
-    };
-    probe.with_context(|| cannot_write(path))
 }

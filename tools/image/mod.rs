@@ -3,6 +3,7 @@
 mod grub;
 mod limine;
 mod loader;
+mod menu;
 mod output;
 
 use std::ffi::{OsStr, OsString};
@@ -12,10 +13,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use pagoda_abi::channel::job;
-use pagoda_abi::settings::Setting;
 
 use crate::bench::sweep::Sweep;
-use crate::options::{Arch, Assignment, Kernel, Options, word};
+use crate::destination::{self, Drafts};
+use crate::options::{Arch, Kernel, Options, word};
 use crate::run::Spec;
 use crate::scratch::Scratch;
 use crate::setup::{self, Need};
@@ -54,12 +55,13 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let mut options = for_hardware(&arguments.options)?;
-    let file = arguments.output.as_deref().map(output::check_file).transpose()?;
+    let file = arguments.output.as_deref().map(output::resolve).transpose()?;
+    file.as_deref().map(destination::check_replaceable).transpose()?;
     arguments.pxe.as_deref().map(output::check_folder).transpose()?;
     let rounds = arguments.rounds.unwrap_or(3).into();
     let plan = |names: &Vec<_>| Sweep::plan(names, arguments.all, rounds, &mut options);
     let sweep = arguments.bench.as_ref().map(plan).transpose()?;
-    let entries = entries(&options, sweep.as_ref())?;
+    let entries = menu::entries(&options, sweep.as_ref())?;
     let loader = Loader::choose(&options)?;
     let linux = (options.kernel == Kernel::Linux).then_some(Need::Linux);
     setup::ensure(&Vec::from_iter(
@@ -91,9 +93,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         if let Some(warning) = loader.shortcoming(options.arch) {
             say!("{warning}");
         }
-        output::install(&image, &file)?;
+        let mut drafts = Drafts::default();
+        output::install(&image, &file, &mut drafts)?;
         let beside = file.with_added_extension(SYMBOLS);
-        symbols.map(|kernel| output::install(kernel, &output::check_file(&beside)?)).transpose()?;
+        symbols.map(|kernel| output::install(kernel, &beside, &mut drafts)).transpose()?;
         say!("wrote {}", quote(&file));
     }
     if let Some(folder) = &arguments.pxe {
@@ -149,43 +152,6 @@ fn for_hardware(given: &Options) -> Result<Options> {
     // How much RAM there will be is not known.
     options.mem = u64::MAX / 2;
     Ok(options)
-}
-
-fn entries(options: &Options, sweep: Option<&Sweep>) -> Result<Vec<Entry>> {
-    if options.kernel == Kernel::Linux {
-        return Ok(vec![Entry {
-            title: "Linux".into(),
-            command_line: linux_command_line(options)?,
-        }]);
-    }
-    let entry = |(at, extra): (usize, &Vec<Assignment>)| {
-        let settings = [&options.settings[..], extra].concat();
-        let words = String::from_iter(extra.iter().map(|it| format!(" {it}")));
-        let command_line = machine::settings(&Options { settings, ..options.clone() });
-        Entry { title: format!("Pagoda {}{words}", at + 1), command_line }
-    };
-    let plain = [Vec::new()];
-    Ok(sweep.map_or(&plain[..], |it| &it.boots).iter().enumerate().map(entry).collect())
-}
-
-/// Linux's log shares the line with the records, so it is kept to emergencies.
-fn linux_command_line(options: &Options) -> Result<String> {
-    let (console, baseline) = (machine::console(options), machine::LINUX_BASELINE);
-    let mut line = format!("console=tty0 console={console} loglevel=1 no5lvl {baseline}");
-    for given in machine::settings(options).split_whitespace() {
-        match given.parse().map_err(anyhow::Error::msg)? {
-            Assignment(Setting::Console, _) => {}
-            Assignment(Setting::MaxCpus, _) => line += &format!(" {given}"),
-            _ if ["smt=on", "panic=halt"].contains(&given) => {}
-            _ if given == "smt=off" => line += " nosmt",
-            _ if given == "panic=reboot" => line += " panic=-1",
-            Assignment(Setting::Deadline, _) => bail!("Linux has no deadline for --timeout to set"),
-            _ => bail!(
-                "Linux has nothing like {given}; it takes console, maxcpus, smt and panic=reboot|halt"
-            ),
-        }
-    }
-    Ok(line)
 }
 
 /// What comes before `run`'s job, and so overrides it.

@@ -1,16 +1,17 @@
 //! Puts results in place. It writes only regular files, and replaces each whole or not at all.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 
-/// The file that `path` leads to, if an image may go there. It opens nothing that exists.
-pub fn check_file(path: &Path) -> Result<PathBuf> {
+use crate::destination::{Drafts, cannot_write};
+
+/// The file that `path` leads to, if an image may go there. It opens nothing.
+pub fn resolve(path: &Path) -> Result<PathBuf> {
     let target = match fs::metadata(path) {
         Ok(it) if it.is_file() => fs::canonicalize(path)?,
         Ok(it) if it.file_type().is_block_device() => {
@@ -25,7 +26,6 @@ pub fn check_file(path: &Path) -> Result<PathBuf> {
         folder.is_none_or(|it| !it.starts_with("/dev") || it.starts_with("/dev/shm")),
         "{path:?} is a device's name"
     );
-    beside(&target).with_context(|| format!("cannot write {path:?}"))?;
     Ok(target)
 }
 
@@ -34,21 +34,16 @@ pub fn check_folder(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn beside(target: &Path) -> io::Result<NamedTempFile> {
-    let folder = target.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    let permissions = Permissions::from_mode(0o666);
-    tempfile::Builder::new().prefix(".pagoda-").permissions(permissions).tempfile_in(folder)
-}
-
-/// `target` comes from [`check_file`].
-pub fn install(source: &Path, target: &Path) -> Result<()> {
-    let copy = || {
-        let mut partial = beside(target)?;
-        io::copy(&mut File::open(source)?, partial.as_file_mut())?;
-        partial.as_file().sync_all()?;
-        partial.persist(target).map(drop).map_err(|failure| failure.error)
+pub fn install(source: &Path, path: &Path, drafts: &mut Drafts) -> Result<()> {
+    let target = resolve(path)?;
+    let mut copy = || {
+        let draft = drafts.beside(&target)?;
+        let mut file = File::create(&draft)?;
+        io::copy(&mut File::open(source)?, &mut file)?;
+        file.sync_all()?;
+        anyhow::Ok(fs::rename(draft, &target)?)
     };
-    copy().with_context(|| format!("cannot write {target:?}"))
+    copy().with_context(|| cannot_write(path))
 }
 
 /// Replaces only what an earlier run wrote, and leaves the folder's other files alone.
@@ -67,12 +62,11 @@ pub fn install_tree(source: &Path, folder: &Path) -> Result<()> {
             files.push((entry.into_path(), target));
         }
     }
+    // Each folder's files together.
+    files.sort_by(|one, other| one.1.parent().cmp(&other.1.parent()));
+    let mut drafts = Drafts::default();
     files.iter().try_for_each(|(file, target)| {
-        target
-            .parent()
-            .map(fs::create_dir_all)
-            .transpose()
-            .with_context(|| format!("cannot write {target:?}"))?;
-        install(file, &check_file(target)?)
+        fs::create_dir_all(target.with_file_name("")).with_context(|| cannot_write(target))?;
+        install(file, target, &mut drafts)
     })
 }

@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::arch::Arch;
+use crate::destination::Drafts;
 use crate::output_of;
 use crate::scratch::Scratch;
 
@@ -83,7 +84,8 @@ impl Program {
 /// Copies a file so that it appears whole or not at all.
 pub fn keep(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to.with_file_name(""))?;
-    let partial = to.with_extension("partial");
-    fs::copy(from, &partial)?;
-    Ok(fs::rename(partial, to)?)
+    let mut drafts = Drafts::default();
+    let draft = drafts.beside(to)?;
+    fs::copy(from, &draft)?;
+    Ok(fs::rename(draft, to)?)
 }

@@ -1,25 +1,24 @@
-//! Finds what a verb needs on this host, and installs what is missing.
-//!
-//! It says what it installs, and asks first on a terminal. Only Debian's packages are installed;
-//! on other systems it names them. What needs no root goes under target/setup.
+//! What each verb needs on this host, and whether it is there.
 
 pub mod debian;
+mod install;
 pub mod linux;
 pub mod target;
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, IsTerminal, Write};
+use std::fs;
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 
 use crate::apps::{self, App};
 use crate::arch::Arch;
-use crate::{cargo, guest, machine, output_of, root, say};
+use crate::{cargo, guest, machine, output_of, root};
+
+pub use install::ensure;
 
 const RUST_VERSION: &str = env!("CARGO_PKG_RUST_VERSION");
 
@@ -153,16 +152,6 @@ impl Need {
     }
 }
 
-/// Architectures share some packages.
-fn each_once<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
-    items.fold(Vec::new(), |mut kept, item| {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-        kept
-    })
-}
-
 fn has_apt() -> bool {
     which("apt-get").is_some()
 }
@@ -182,95 +171,6 @@ pub fn which(name: impl AsRef<OsStr>) -> Option<PathBuf> {
 
 fn folder() -> PathBuf {
     root().join("target/setup")
-}
-
-pub fn ensure(needs: &[Need]) -> Result<()> {
-    let missing = || each_once(needs.iter().flat_map(|need| need.missing())).join(", ");
-    if missing().is_empty() {
-        return Ok(());
-    }
-    ensure!(!is_offline(), "--offline installs nothing, and this is missing: {}", missing());
-
-    // Of several commands at once, one installs and the rest find it done.
-    fs::create_dir_all(folder())?;
-    let lock = File::create(folder().join("lock"))?;
-    lock.lock()?;
-    let list = missing();
-    if list.is_empty() {
-        return Ok(());
-    }
-    let packages = each_once(needs.iter().flat_map(|need| need.missing_packages()));
-    let root_prefix = if packages.is_empty() { &[] } else { way_to_install(&packages)? };
-    announce(&list)?;
-    if !packages.is_empty() {
-        install_packages(root_prefix, &packages)?;
-    }
-    for need in needs.iter().filter(|need| !need.missing().is_empty()) {
-        match need {
-            Need::Target(arch) => target::install(*arch)?,
-            Need::Linux => linux::install()?,
-            Need::Unpacked(program) => program.install()?,
-            Need::Linters => drop(target::rustup(&["component", "add", "clippy", "rustfmt"])?),
-            _ => {}
-        }
-    }
-    let list = missing();
-    ensure!(list.is_empty(), "still missing after set-up: {list}");
-    Ok(())
-}
-
-fn on_terminal() -> bool {
-    io::stdin().is_terminal() && io::stderr().is_terminal()
-}
-
-fn announce(list: &str) -> Result<()> {
-    if !on_terminal() {
-        say!("installing {list}");
-        return Ok(());
-    }
-    write!(io::stderr(), "pagoda: install {list}? [Y/n] ")?;
-    let mut answer = String::new();
-    let answered = io::stdin().read_line(&mut answer)? > 0;
-    let agreed = ["", "y", "yes"].contains(&answer.trim().to_lowercase().as_str());
-    ensure!(answered && agreed, "nothing was installed");
-    Ok(())
-}
-
-/// What goes before a command to run it as root. The error tells the user what to do instead.
-fn way_to_install(packages: &[&str]) -> Result<&'static [&'static str]> {
-    let packages = packages.join(" ");
-    let hint = if which("brew").is_some() && packages.contains("qemu") {
-        " (brew install qemu)"
-    } else {
-        ""
-    };
-    ensure!(
-        has_apt(),
-        "install your system's equivalents of these Debian packages: {packages}{hint}"
-    );
-    if rustix::process::geteuid().is_root() {
-        Ok(&[])
-    } else if on_terminal() && which("sudo").is_some() {
-        Ok(&["sudo"])
-    } else if output_of(Command::new("sudo").args(["-n", "true"])).is_ok() {
-        Ok(&["sudo", "-n"])
-    } else {
-        bail!("packages are missing; as root, run: apt-get install {packages}")
-    }
-}
-
-fn install_packages(root_prefix: &[&str], packages: &[&str]) -> Result<()> {
-    let apt = |arguments: &[&str]| {
-        let apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"];
-        let words = [root_prefix, &apt, &["-o", "DPkg::Lock::Timeout=300"], arguments].concat();
-        let mut command = Command::new(words[0]);
-        command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::null()).status()
-    };
-    // One unreachable source fails this, and need not matter.
-    apt(&["update"]).context("cannot run apt-get")?;
-    let status = apt(&[&["install", "-y", "--no-install-recommends"], packages].concat())?;
-    ensure!(status.success(), "apt-get could not install {}", packages.join(" "));
-    Ok(())
 }
 
 /// Says what is usable, and returns whether `run` is: on that architecture, or else on x86-64.

@@ -57,7 +57,8 @@ pub fn cargo_arguments(arch: Arch) -> Result<Vec<String>> {
     let mut arguments = vec!["--target".into(), triple.into()];
     if !comes_with_toolchain(triple) {
         let flags = serde_json::to_string(&[Path::new("--sysroot"), &own_sysroot()])?;
-        arguments.extend(["--config".into(), format!("target.{triple}.rustflags={flags}")]);
+        let keys = ["rustflags", "rustdocflags"];
+        arguments.extend(keys.map(|key| format!("--config=target.{triple}.{key}={flags}")));
     }
     Ok(arguments)
 }

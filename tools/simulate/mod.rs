@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use crate::bench::check_writable;
+use crate::destination::{Drafts, cannot_write, check_writable};
 use crate::options::Options;
 use crate::run::{End, Spec};
 use session::Session;
@@ -65,23 +65,22 @@ pub fn run(arguments: &Arguments, boot: fn(&Spec) -> Result<(End, u8)>) -> Resul
         }
         None => {
             // An earlier trace stays until there is a whole new one.
-            let copy = record.as_deref().map(beside).transpose()?;
-            let (mut status, copy_path) = (0, copy.as_ref().map(|copy| copy.path()));
-            let results = session::trace(options, model, pairs, copy_path, |options| {
+            let (mut drafts, mut status) = (Drafts::default(), 0);
+            let copy = record.as_ref().map(|path| draft_of_trace(&mut drafts, path)).transpose()?;
+            let results = session::trace(options, model, pairs, copy.as_deref(), |options| {
                 let end;
                 (end, status) = boot(&Spec { options, command: command.clone() })?;
                 Ok(end != End::TimedOut)
             })?;
             let Some(results) = results else { return Ok(status) };
             if let (Some(copy), Some(path)) = (copy, record) {
-                copy.persist(path).with_context(|| format!("cannot write {path:?}"))?;
+                fs::rename(copy, path).with_context(|| cannot_write(path))?;
             }
             (status, results)
         }
     };
     if let Some(path) = json {
-        fs::write(path, format!("{results:#}\n"))
-            .with_context(|| format!("cannot write {path:?}"))?;
+        fs::write(path, format!("{results:#}\n")).with_context(|| cannot_write(path))?;
     }
     // Stdout is the program's, if there is one.
     let text = report::render(&results, overhead.map(|percent| f64::from(percent) / 100.0));
@@ -92,11 +91,8 @@ pub fn run(arguments: &Arguments, boot: fn(&Spec) -> Result<(End, u8)>) -> Resul
     Ok(status)
 }
 
-/// A temporary file that can take the place of `path`.
-fn beside(path: &Path) -> Result<tempfile::NamedTempFile> {
+fn draft_of_trace(drafts: &mut Drafts, path: &Path) -> Result<PathBuf> {
     let is_plain = path.symlink_metadata().map_or(true, |it| it.is_file());
     ensure!(is_plain, "--record needs a plain file, which {path:?} is not");
-    let folder = path.parent().unwrap_or(Path::new("."));
-    let file = tempfile::Builder::new().prefix("trace-").suffix(".part").tempfile_in(folder);
-    file.with_context(|| format!("cannot write {path:?}"))
+    drafts.beside(path).with_context(|| cannot_write(path))
 }

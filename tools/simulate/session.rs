@@ -15,7 +15,6 @@ use object::LittleEndian;
 use object::elf::{FileHeader32, FileHeader64, SHT_SYMTAB};
 use object::read::elf::{FileHeader, Sym};
 use pagoda_abi::settings::Setting;
-use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::Value;
 
 use crate::options::{Accel, Emulator, Kernel, MIB, Options, word};
@@ -103,6 +102,16 @@ fn symbol<H: FileHeader<Endian = LittleEndian>>(file: &[u8], name: &str) -> Opti
     Some((found.st_value(LittleEndian).into(), found.st_size(LittleEndian).into()))
 }
 
+#[cfg(target_os = "linux")]
+fn unnamed_ram() -> Result<File> {
+    Ok(rustix::fs::memfd_create("guest", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn unnamed_ram() -> Result<File> {
+    bail!("tracing a guest needs a Linux host")
+}
+
 fn path_of(file: &impl AsRawFd) -> String {
     format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd())
 }
@@ -146,9 +155,8 @@ pub fn trace(
     boot: impl FnOnce(Options) -> Result<bool>,
 ) -> Result<Option<Value>> {
     check(options)?;
-    let (its_trace, trace) = io::pipe()?;
+    let (ram, (its_trace, trace)) = (unnamed_ram()?, io::pipe()?);
     let mut session = Session::start(model, pairs, its_trace.into(), copy)?;
-    let ram = File::from(memfd_create("guest", MemfdFlags::CLOEXEC)?);
     ram.set_len(options.ram_mib() * MIB)?;
     let tracer = tracer(options, &session.plugin, &path_of(&ram), &path_of(&trace))?;
     // On the host's clock, tracing would multiply the timer interrupts of each instruction.

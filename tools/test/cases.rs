@@ -3,18 +3,17 @@
 use std::process::Command;
 
 use anyhow::Result;
-use walkdir::WalkDir;
 
+use super::checks;
 use crate::options::{Arch, word};
 use crate::setup::Need;
-use crate::{cargo, guest, output_of, root};
+use crate::{cargo, output_of};
 
 const LINT: &str = "lint::";
 /// The test binary built from tests/booted.
 const BOOTED: &str = "booted";
 /// Booted tests whose CPUs spin for each other, which takes a core each.
 const ALONE: &[&str] = &["side_by_side", "vm-cases", "four_cpus", "sixteen_cpus", "cpus"];
-const SCRIPTS: [&str; 2] = ["pagoda", ".ci/run"];
 
 /// What a test occupies, which decides how many run at once. Groups run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,28 +70,7 @@ impl Case {
 
 /// The tests whose names contain `filter`, by group.
 pub fn find(filter: &str) -> Result<Vec<Case>> {
-    let whole_tools: [(_, fn() -> _); _] = [
-        ("lint::rustfmt", rustfmt),
-        ("lint::shellcheck", shellcheck),
-        ("lint::flake8", flake8),
-        ("lint::mypy", mypy),
-        ("lint::clippy::host", clippy_on_host),
-        ("lint::clippy::loom", clippy_with_loom),
-        ("model::interleavings", interleavings),
-        ("doc::examples", doc_examples),
-    ];
-    let mut cases = Vec::from_iter(whole_tools.map(|(name, command)| Case {
-        name: name.into(),
-        group: Group::Cargo,
-        is_whole_tool: true,
-        command: Box::new(command),
-    }));
-    cases.extend(Arch::ALL.map(|arch| Case {
-        name: format!("lint::clippy::{}", word(arch)),
-        group: Group::Cargo,
-        is_whole_tool: true,
-        command: Box::new(move || clippy_on_bare_metal(arch)),
-    }));
+    let mut cases = checks::all();
     if !filter.starts_with(LINT) {
         cases.extend(in_test_binaries(filter.starts_with(&format!("{BOOTED}::")))?);
     }
@@ -130,70 +108,4 @@ fn in_test_binaries(only_booted: bool) -> Result<Vec<Case>> {
         }
     }
     Ok(cases)
-}
-
-fn tool(program: &str, arguments: &[&str]) -> Result<Command> {
-    let mut command = Command::new(program);
-    command.args(arguments).current_dir(root());
-    Ok(command)
-}
-
-fn rustfmt() -> Result<Command> {
-    tool("cargo", &["fmt", "--all", "--check"])
-}
-
-/// A linter, on every file of tests/ and tools/ that has this extension.
-fn lint(extension: &str, program: &str, arguments: &[&str]) -> Result<Command> {
-    let files = ["tests", "tools"].into_iter().flat_map(|top| WalkDir::new(root().join(top)));
-    let files = files.flatten().map(|file| file.into_path());
-    let mut command = tool(program, arguments)?;
-    command.args(files.filter(|path| path.extension().is_some_and(|it| it == extension)));
-    Ok(command)
-}
-
-fn shellcheck() -> Result<Command> {
-    lint("sh", "shellcheck", &SCRIPTS)
-}
-
-fn flake8() -> Result<Command> {
-    lint("py", "/usr/bin/flake8", &["--max-line-length=100"])
-}
-
-fn mypy() -> Result<Command> {
-    lint("py", "/usr/bin/mypy", &["--strict", "--cache-dir=target/mypy"])
-}
-
-fn clippy_on_host() -> Result<Command> {
-    let mut command = cargo::command("clippy");
-    command.args(["--all-targets", "--", "-D", "warnings"]);
-    Ok(command)
-}
-
-/// The workspace's crates that these depend on are linted with them.
-fn clippy_on_bare_metal(arch: Arch) -> Result<Command> {
-    let mut command = guest::cargo("clippy", arch)?;
-    // That profile has the macros built already.
-    command.args(["--profile", "guest-checked", "--", "-D", "warnings"]);
-    Ok(command)
-}
-
-/// loom replaces `vm`'s atomics and locks, so its tests are a build of their own.
-fn with_loom(verb: &str, arguments: &[&str]) -> Result<Command> {
-    let mut command = cargo::command(verb);
-    command.args(["-p", "pagoda-model", "--features", "loom"]).args(arguments);
-    Ok(command)
-}
-
-fn clippy_with_loom() -> Result<Command> {
-    with_loom("clippy", &["--tests", "--", "-D", "warnings"])
-}
-
-fn interleavings() -> Result<Command> {
-    with_loom("test", &["--lib"])
-}
-
-fn doc_examples() -> Result<Command> {
-    let mut command = cargo::command("test");
-    command.arg("--doc");
-    Ok(command)
 }

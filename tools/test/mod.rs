@@ -3,6 +3,7 @@
 //! Each test is a process of its own, so it has its own log and time limit, and leaves nothing.
 
 mod cases;
+mod checks;
 mod junit;
 mod report;
 mod rules;

@@ -1,0 +1,65 @@
+//! Turns the addresses of a backtrace into functions and source lines.
+
+use std::cell::RefCell;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use addr2line::Loader;
+
+use super::{BACKTRACE, WAS_AT};
+use crate::root;
+
+/// `line` as it is, or a backtrace with the function and source line of each address.
+pub fn symbolise(line: String, kernel: &Path) -> String {
+    thread_local! {
+        /// A panic has a line for each CPU.
+        static LOADED: RefCell<Option<(PathBuf, Loader)>> = const { RefCell::new(None) };
+    }
+    let marks = [BACKTRACE, WAS_AT].into_iter().filter(|_| line.contains("pagoda: "));
+    let Some(end) = marks.filter_map(|mark| Some(line.find(mark)? + mark.len())).min() else {
+        return line;
+    };
+    let (heading, addresses) = line.split_at(end);
+    LOADED.with_borrow_mut(|loaded| {
+        if loaded.as_ref().is_none_or(|(path, _)| path != kernel) {
+            *loaded = Loader::new(kernel).ok().map(|symbols| (kernel.into(), symbols));
+        }
+        let Some((_, symbols)) = loaded else { return line.clone() };
+        let mut text = heading.to_owned();
+        for (at, word) in addresses.split_whitespace().enumerate() {
+            let address =
+                u64::from_str_radix(word.trim_start_matches("0x"), 16).unwrap_or_default();
+            // A return address is just past its call.
+            let is_return = at > 0 || heading.ends_with(BACKTRACE);
+            let places = places(symbols, address.saturating_sub(is_return.into()));
+            if places.is_empty() {
+                let _ = write!(text, "\n  {word}");
+            }
+            for place in places {
+                let _ = write!(text, "\n  {word} {place}");
+            }
+        }
+        text
+    })
+}
+
+/// The function at `address`, then each that it was inlined into.
+fn places(symbols: &Loader, address: u64) -> Vec<String> {
+    let mut places = Vec::new();
+    if let Ok(mut frames) = symbols.find_frames(address) {
+        while let Ok(Some(frame)) = frames.next() {
+            let function = frame.function.as_ref().and_then(|name| name.demangle().ok());
+            let mut place = function.unwrap_or("?".into()).into_owned();
+            if let Some(addr2line::Location { file: Some(file), line, .. }) = frame.location {
+                let file = Path::new(file).strip_prefix(root()).unwrap_or(Path::new(file));
+                let _ = write!(place, " at {}:{}", file.display(), line.unwrap_or(0));
+            }
+            places.push(place);
+        }
+    }
+    if places.is_empty() {
+        let symbol = symbols.find_symbol(address);
+        places.extend(symbol.map(|name| addr2line::demangle_auto(name.into(), None).into_owned()));
+    }
+    places
+}
