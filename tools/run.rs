@@ -102,7 +102,7 @@ impl Spec {
         let options = &self.options;
         options.check()?;
         options.copy_out.iter().try_for_each(copy_out::Request::check)?;
-        options.trace.iter().try_for_each(|path| crate::bench::check_writable(path))?;
+        options.trace.iter().try_for_each(|path| crate::destination::check_writable(path))?;
         accelerator(options)?;
         setup::ensure(&self.needs())?;
         let archive = self.archive(streams.stderr.is_none())?;
