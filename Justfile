@@ -27,6 +27,16 @@ simulate *arguments:
 test *arguments:
     @{{ pagoda }} test "$@"
 
+# Run a mixed, self-checking load for a long time, or boot many times in a row
+[no-cd, no-exit-message]
+soak *arguments:
+    @{{ pagoda }} soak "$@"
+
+# Start, check and solve the labs
+[no-cd, no-exit-message]
+lab *arguments:
+    @{{ pagoda }} lab "$@"
+
 # Write an image that boots a real machine
 [no-cd, no-exit-message]
 image *arguments:

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-/// What building and testing read.
+/// What building and testing read. The command copies the same for a lab.
 const SOURCE: &str = ".cargo .ci Cargo.lock Cargo.toml LICENSE-APACHE LICENSE-MIT arch build.rs \
-                      docs kernel pagoda rust-toolchain.toml rustfmt.toml tests tools userspace";
+                      docs kernel labs pagoda rust-toolchain.toml rustfmt.toml tests tools \
+                      userspace";
 
 fn files_under(path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
     if !path.is_dir() {
@@ -45,6 +46,7 @@ fn bundle() -> io::Result<String> {
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-env=PAGODA_SOURCE={SOURCE}");
     let is_release = env::var("PROFILE").is_ok_and(|profile| profile == "release");
     let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     fs::write(folder.join("bundle.rs"), if is_release { bundle()? } else { "None".into() })

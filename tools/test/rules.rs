@@ -1,17 +1,18 @@
 //! `pagoda test --rules`: takes each safety rule out of the kernel in turn, and expects the model's
-//! tests to notice. A patch in tests/rules changes one file, and its name starts with its rule.
+//! tests to notice. The name of a patch in tests/rules starts with its rule.
 
 use std::fs::{self, File};
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use walkdir::WalkDir;
 
 use super::print;
+use crate::patch::Changes;
 use crate::scratch::Scratch;
-use crate::{cargo, root, say};
+use crate::source_copy::SourceCopy;
+use crate::{root, say};
 
 /// For one build, or one run of a suite.
 const TIME_LIMIT: Duration = Duration::from_secs(1200);
@@ -24,25 +25,13 @@ const INTERLEAVINGS: Suite = ("loom", &["--lib", "--features", "loom"]);
 
 struct Removal {
     name: String,
-    /// Relative to the checkout.
-    file: PathBuf,
-    original: String,
-    patched: String,
+    changes: Changes,
 }
 
 impl Removal {
     fn load(path: &Path) -> Result<Self> {
-        let text = fs::read_to_string(path)?;
-        let patch = diffy::Patch::from_str(&text)?;
-        let file = patch.original().and_then(|name| name.strip_prefix("a/"));
-        let file = PathBuf::from(file.context("it names no file under a/")?);
-        let inside = file.components().all(|part| matches!(part, Component::Normal(_)));
-        ensure!(inside, "{file:?} is outside the checkout");
-        let original = fs::read_to_string(root().join(&file))?;
-        let patched = diffy::apply(&original, &patch)?;
-        ensure!(patched != original, "it changes nothing");
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { name, file, original, patched })
+        Ok(Self { name, changes: Changes::of(path)? })
     }
 
     /// What the names of the rule's own tests hold.
@@ -65,56 +54,35 @@ fn removals(filter: &str) -> Result<Vec<Removal>> {
     }
     paths.sort();
     ensure!(!paths.is_empty(), "no patch in tests/rules matches {filter:?}");
-    let load =
-        |path: &PathBuf| Removal::load(path).with_context(|| format!("cannot apply {path:?}"));
-    paths.iter().map(load).collect()
+    paths.iter().map(|path| Removal::load(path)).collect()
 }
 
-/// A copy of the checkout, with a build folder of its own.
-struct Copy(Scratch);
+/// A copy of the source that goes when the command ends.
+struct Copy {
+    source: SourceCopy,
+    scratch: Scratch,
+}
 
 impl Copy {
     fn new() -> Result<Self> {
-        let copy = Self(Scratch::new()?);
-        let is_source = |entry: &walkdir::DirEntry| {
-            entry.file_name() != ".git"
-                && !entry.path().join("CACHEDIR.TAG").exists()
-                && entry.path() != copy.0.path()
-        };
-        for entry in WalkDir::new(root()).into_iter().filter_entry(is_source) {
-            let entry = entry?;
-            let to = copy.tree().join(entry.path().strip_prefix(root())?);
-            if entry.file_type().is_dir() {
-                fs::create_dir(to)?;
-            } else if entry.file_type().is_file() {
-                fs::copy(entry.path(), to)?;
-            }
-        }
-        Ok(copy)
+        let scratch = Scratch::new()?;
+        let source = SourceCopy::new(scratch.path().join("tree"), &Changes::default())?;
+        Ok(Self { source, scratch })
     }
 
-    fn tree(&self) -> PathBuf {
-        self.0.path().join("tree")
-    }
-
-    /// Unoptimised, since each patch is built once and meets few tests.
     fn cargo_test(&self, (_, selection): Suite) -> Command {
-        let mut command = cargo::command("test");
-        command.current_dir(self.tree()).env("CARGO_TARGET_DIR", self.0.path().join("target"));
-        for package in ["pagoda-model", "pagoda-vm"] {
-            command.args(["--config", &format!("profile.dev.package.{package}.opt-level=0")]);
-        }
-        command.args(["--config", "profile.dev.debug=false", "-p", "pagoda-model"]).args(selection);
+        let mut command = self.source.cargo("test");
+        command.args(["-p", "pagoda-model"]).args(selection);
         command
     }
 
     /// The output, if the command fails.
     fn complaint(&self, command: &mut Command) -> Result<Option<String>> {
-        let path = self.0.path().join("log");
+        let path = self.scratch.path().join("log");
         let log = File::create(&path)?;
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let status =
-            self.0.spawn(command.env_remove("RUST_BACKTRACE"))?.wait_at_most(TIME_LIMIT)?;
+            self.scratch.spawn(command.env_remove("RUST_BACKTRACE"))?.wait_at_most(TIME_LIMIT)?;
         let failed = !status.with_context(|| format!("timed out after {TIME_LIMIT:?}"))?.success();
         Ok(failed.then_some(String::from_utf8_lossy(&fs::read(path)?).into_owned()))
     }
@@ -137,10 +105,13 @@ impl Copy {
     fn catcher(&self, removal: &Removal) -> Result<Option<String>> {
         let own = &*removal.test_filter();
         let stages = [(DIRECTED, own), (INTERLEAVINGS, own), (DIRECTED, ""), (INTERLEAVINGS, "")];
-        fs::write(self.tree().join(&removal.file), &removal.patched)?;
+        let write =
+            |changes| removal.changes.0.keys().try_for_each(|it| self.source.write(it, changes));
+        let none = Changes::default();
+        write(&removal.changes)?;
         let mut objectors = stages.into_iter().map(|(suite, filter)| self.objector(suite, filter));
         let catcher = objectors.find_map(Result::transpose).transpose();
-        fs::write(self.tree().join(&removal.file), &removal.original)?;
+        write(&none)?;
         catcher
     }
 }

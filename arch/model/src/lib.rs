@@ -19,6 +19,7 @@ mod messages;
 pub mod op;
 mod ports;
 mod reference;
+pub mod search;
 mod world;
 
 pub use config::{Chip, Config};
