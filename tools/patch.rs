@@ -83,16 +83,16 @@ impl Changes {
 mod tests {
     use super::*;
 
-    const CREATE: &str = "Why.\n\ndiff --git a/new b/new\nnew file mode 100644\n\
+    const CREATE: &str = "diff --git a/new b/new\nnew file mode 100644\n\
                           --- /dev/null\n+++ b/new\n@@ -0,0 +1 @@\n+one\n";
     const EDIT: &str = "--- a/new\n+++ b/new\n@@ -1 +1 @@\n-one\n+two\n";
 
     #[test]
     fn diffs_apply_on_top_of_each_other() {
         let mut changes = Changes::default();
-        changes.apply(&[CREATE, EDIT].concat()).unwrap();
+        changes.apply(&["Why.\n\n", CREATE, EDIT].concat()).unwrap();
         assert_eq!(changes.read(Path::new("new")).unwrap(), b"two\n");
-        assert_eq!(split(CREATE).0, "Why.\n\n");
+        assert_eq!(split(&["Why.\n\n", CREATE].concat()).0, "Why.\n\n");
     }
 
     #[test]
