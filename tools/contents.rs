@@ -37,8 +37,8 @@ impl Spec {
         for (name, path) in &bundled {
             archive.add_bytes(&Path::new("/bin").join(name), stripped(path)?)?;
         }
-        for name in guest::TOOLS {
-            archive.add_link(&Path::new("/bin").join(name), guest::TOOLBOX)?;
+        for (name, binary) in guest::tools() {
+            archive.add_link(&Path::new("/bin").join(name), binary)?;
         }
         for (path, text) in SYSTEM_FILES {
             archive.add_bytes(Path::new(path), text.as_bytes().into())?;
@@ -51,7 +51,7 @@ impl Spec {
             added.with_context(|| format!("cannot add {:?}", addition.host))?;
         }
         let name = self.command.first().context("no program to run")?;
-        let names = bundled.keys().map(String::as_str).chain(guest::TOOLS.iter().copied());
+        let names = bundled.keys().map(String::as_str).chain(guest::tools().map(|tool| tool.0));
         let (names, mut library_path) = (names.collect(), Vec::new());
         for other in &self.options.other_programs {
             library_path.extend(program::add_other(&mut archive, arch, other, &names)?);

@@ -25,7 +25,7 @@ fn program(spec: &Spec, archive: &Archive) -> Result<Option<PathBuf>> {
     let name = Path::new(&spec.command[0]);
     let bundled = guest::programs(spec.options.arch, spec.options.checked)?;
     let word = name.to_str().unwrap_or_default();
-    let word = if guest::TOOLS.contains(&word) { guest::TOOLBOX } else { word };
+    let word = guest::tools().find(|tool| tool.0 == word).map_or(word, |tool| tool.1);
     let origin = || archive.origin(name).map(Path::to_owned);
     let path = bundled.get(word).cloned().or_else(origin).or_else(|| setup::which(name));
     Ok(path.map(std::path::absolute).transpose()?)

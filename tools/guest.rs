@@ -19,10 +19,16 @@ use crate::{home, root};
 pub type Programs = BTreeMap<String, PathBuf>;
 
 const KERNEL_PACKAGE: &str = "pagoda-kernel";
-/// The binary that holds several programs, and the names that it answers to.
-pub const TOOLBOX: &str = "toolbox";
-pub const TOOLS: &[&str] =
-    &["cat", "echo", "false", "grep", "ls", "mkdir", "pwd", "rm", "sh", "sleep", "true", "zygote"];
+/// The binaries that hold several programs, and the names that each answers to.
+const TOOLS: [(&str, &str); 2] = [
+    ("toolbox", "cat echo false grep ls mkdir pwd rm sh sleep true zygote"),
+    ("inspector", "counters demo epochs help kill maps ps reservations set tables tokens walk"),
+];
+
+/// Each such name, and its binary.
+pub fn tools() -> impl Iterator<Item = (&'static str, &'static str)> {
+    TOOLS.into_iter().flat_map(|(binary, names)| names.split(' ').map(move |name| (name, binary)))
+}
 
 /// A cargo command on the kernel and the bundled programs.
 pub fn cargo(verb: &str, arch: Arch) -> Result<Command> {

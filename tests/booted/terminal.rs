@@ -15,7 +15,10 @@ const DIALOGUE: &[(&str, &str)] = &[
     ("$ ", "echo 'unfinished\r"),
     ("> ", "\x03"),
     ("$ ", "echo status $?\r"),
-    ("status 130", "\x04"),
+    ("status 130", "sleep 1000 & echo started $?; wait\r"),
+    ("started 0", "\x03"),
+    ("$ ", "kill $!; wait $!; echo job $?\r"),
+    ("job 143", "\x04"),
 ];
 
 pub fn add(suite: &mut Suite) {

@@ -37,14 +37,21 @@ const SCRIPTS: &[(&str, &str, &str, i32)] = &[
     ),
     ("statuses", "no-such; echo $?; /tmp; echo $?; cat </no; echo $?; sleep x", "127\n126\n1\n", 2),
     ("a_reader_that_leaves_ends_the_writer", "cat /dev/zero | true; echo done", "done\n", 0),
+    (
+        "background_jobs",
+        "cd /tmp; sleep 1000 & echo $?; kill $!; wait $!; echo $?; wait $!; echo $?
+         exit 3 & sleep 0.01; wait $!; echo $?; echo a | cat >f & cat & wait; cat f /proc/$$/comm",
+        "0\n143\n127\n3\na\nsh\n",
+        0,
+    ),
 ];
 
 /// Nothing of a line that the shell cannot parse is run.
 const BAD_LINES: &[(&str, &str)] = &[
     ("echo a; | cat", "expected a command"),
     ("echo a >", "expected a file name"),
-    ("echo a &", "background jobs are not"),
-    ("echo $HOME", "variables other than $? are not"),
+    ("echo a && echo b &", "background jobs with && or || are not"),
+    ("echo $HOME", "variables other than $?, $! and $$ are not"),
     ("echo `pwd`", "substitutions are not"),
     ("echo *", "file name patterns are not"),
 ];

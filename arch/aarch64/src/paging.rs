@@ -10,7 +10,7 @@
 //!
 //! A link write-protects everything below it with APTable.
 
-use pagoda_hal::{Format, Link, PageFlags, Pfn, Pte, Rights, SwapSlot, VirtAddr};
+use pagoda_hal::{Field, Format, Link, PageFlags, Pfn, Pte, Rights, SwapSlot, VirtAddr};
 
 pub const VALID: u64 = 1 << 0;
 /// Clear in a directory entry that maps a block itself. Only the kernel's half has those.
@@ -54,6 +54,30 @@ impl Format for FourLevel {
     const WORDS_PER_LINK: usize = 1;
     const LINKS_PROTECT: bool = true;
     const USER_END: VirtAddr = VirtAddr(1 << 48);
+    const LEVELS: &'static [&'static str] = &["L0", "L1", "L2", "L3"];
+    const LINK_FIELDS: &'static [Field] = &[
+        Field("Valid", VALID),
+        Field("Table", TABLE_OR_PAGE),
+        Field("APTable[1]", READ_ONLY_BELOW),
+    ];
+
+    fn pte_fields(_word: u64) -> &'static [Field] {
+        &[
+            Field("Valid", VALID),
+            Field("Page", TABLE_OR_PAGE),
+            Field("AP[1]", USER),
+            Field("AP[2]", READ_ONLY),
+            Field("SH", INNER_SHAREABLE),
+            Field("AF", ACCESSED),
+            Field("nG", NOT_GLOBAL),
+            Field("PXN", NO_KERNEL_EXECUTE),
+            Field("UXN", NO_USER_EXECUTE),
+            Field("dirty", DIRTY),
+            Field("shared", SHARED),
+            Field("parked", PARKED),
+            Field("swapped", SWAPPED),
+        ]
+    }
 
     #[inline]
     fn encode_pte(pte: Pte) -> u64 {

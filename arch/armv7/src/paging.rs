@@ -13,11 +13,13 @@
 //! With bits 1 and 0 clear an entry is invalid. Bit 2 then marks a page that allows no access
 //! but keeps its frame, and bit 3 a swap slot in bits 4 and up.
 
-use pagoda_hal::{Domain, Format, Link, PageFlags, Pfn, Pte, Rights, SwapSlot, VirtAddr};
+use pagoda_hal::{Domain, Field, Format, Link, PageFlags, Pfn, Pte, Rights, SwapSlot, VirtAddr};
 
 const EXECUTE_NEVER: u64 = 1 << 0;
 const SMALL_PAGE: u64 = 1 << 1;
-const WRITE_BACK: u64 = 0b11 << 2;
+const BUFFERABLE: u64 = 1 << 2;
+const CACHEABLE: u64 = 1 << 3;
+const WRITE_BACK: u64 = BUFFERABLE | CACHEABLE;
 const ACCESSED: u64 = 1 << 4;
 const USER: u64 = 1 << 5;
 const DIRTY: u64 = 1 << 7;
@@ -32,6 +34,7 @@ const SWAPPED: u64 = 1 << 3;
 const TABLE: u64 = 0b01;
 /// In a link: the kernel cannot run what is below it.
 const PRIVILEGED_EXECUTE_NEVER: u64 = 1 << 2;
+const DOMAIN: u64 = 0xf << 5;
 const HARDWARE_TABLE_BYTES: u64 = 1024;
 pub const KERNEL_DOMAIN: u64 = 0;
 /// The domain of ordinary user memory.
@@ -65,6 +68,35 @@ impl Format for ShortDescriptor {
     const LINKS_PROTECT: bool = false;
     const DOMAINS: u8 = 16 - FIRST_ZYGOTE_DOMAIN as u8;
     const USER_END: VirtAddr = VirtAddr(1 << 31);
+    const LEVELS: &'static [&'static str] = &["L1", "L2"];
+    const LINK_FIELDS: &'static [Field] =
+        &[Field("Table", TABLE), Field("PXN", PRIVILEGED_EXECUTE_NEVER), Field("Domain", DOMAIN)];
+
+    fn pte_fields(word: u64) -> &'static [Field] {
+        match Self::decode_pte(word) {
+            Pte::Swapped(_) => &[Field("swapped", SWAPPED)],
+            _ if word & SMALL_PAGE == 0 => &[
+                Field("parked", PARKED),
+                Field("AP[0]", ACCESSED),
+                Field("nG", NOT_GLOBAL),
+                Field("dirty", DIRTY),
+                Field("shared", SHARED),
+            ],
+            _ => &[
+                Field("XN", EXECUTE_NEVER),
+                Field("Page", SMALL_PAGE),
+                Field("B", BUFFERABLE),
+                Field("C", CACHEABLE),
+                Field("AP[0]", ACCESSED),
+                Field("AP[1]", USER),
+                Field("AP[2]", READ_ONLY),
+                Field("S", SHAREABLE),
+                Field("nG", NOT_GLOBAL),
+                Field("dirty", DIRTY),
+                Field("shared", SHARED),
+            ],
+        }
+    }
 
     #[inline]
     fn encode_pte(pte: Pte) -> u64 {
@@ -115,7 +147,8 @@ impl Format for ShortDescriptor {
 
     #[inline]
     fn decode_link(word: u64) -> Option<Link> {
-        let domain = (word >> 5 & 0xf).checked_sub(FIRST_ZYGOTE_DOMAIN).map(|it| Domain(it as u8));
+        let domain =
+            ((word & DOMAIN) >> 5).checked_sub(FIRST_ZYGOTE_DOMAIN).map(|it| Domain(it as u8));
         (word & 0b11 == TABLE).then_some(Link {
             table: Pfn((word >> 12) as usize),
             writable: true,

@@ -3,6 +3,8 @@
 //! A tree has *directories*, whose entries are [`Link`]s, above *leaf tables*, whose entries are
 //! [`Pte`]s. In every format a leaf table is one frame that maps 2 MiB.
 
+use core::fmt;
+
 use crate::{PAGE_SIZE, Pfn, VirtAddr};
 
 pub const LEAF_ENTRIES: usize = 512;
@@ -60,6 +62,21 @@ pub struct Link {
     pub domain: Option<Domain>,
 }
 
+/// A name for adjacent bits of an entry: the manual's, or in lower case if they are software's.
+#[derive(Clone, Copy, Debug)]
+pub struct Field(pub &'static str, pub u64);
+
+impl Field {
+    /// `NAME` for one bit that is set, `NAME=VALUE` for several, and nothing if all are clear.
+    pub fn in_word(self, word: u64) -> Option<impl fmt::Display> {
+        let Self(name, mask) = self;
+        let value = (word & mask) >> mask.trailing_zeros();
+        (value != 0).then_some(fmt::from_fn(move |f| {
+            if mask.is_power_of_two() { f.write_str(name) } else { write!(f, "{name}={value}") }
+        }))
+    }
+}
+
 /// One architecture's page tables. Words narrower than 64 bits use the low bits.
 pub trait Format: 'static {
     /// Address bits resolved by each level of directories, from the root down.
@@ -76,7 +93,13 @@ pub trait Format: 'static {
     const DOMAINS: u8 = 0;
     /// The end of the addresses that user mappings may use: a multiple of [`LEAF_SPAN`].
     const USER_END: VirtAddr;
+    /// What the manual calls each level, from the root to the leaf table.
+    const LEVELS: &'static [&'static str];
+    /// The bits of a link, besides its address.
+    const LINK_FIELDS: &'static [Field];
 
+    /// The bits of this leaf entry, besides its frame or slot.
+    fn pte_fields(word: u64) -> &'static [Field];
     fn encode_pte(pte: Pte) -> u64;
     fn decode_pte(word: u64) -> Pte;
     /// The link's hardware entry number `part`, below [`Self::WORDS_PER_LINK`].

@@ -24,7 +24,9 @@ mod user_memory;
 pub use address::{PAGE_SHIFT, PAGE_SIZE, Pfn, PhysAddr, VirtAddr, VirtRange};
 pub use cpu_set::{CpuSet, MAX_CPUS};
 pub use disk::{Disk, PciFunction};
-pub use format::{Domain, Format, LEAF_ENTRIES, LEAF_SPAN, Link, PageFlags, Pte, Rights, SwapSlot};
+pub use format::{
+    Domain, Field, Format, LEAF_ENTRIES, LEAF_SPAN, Link, PageFlags, Pte, Rights, SwapSlot,
+};
 pub use mmu::{Ipi, Mmu, Tag};
 pub use port::{
     BootInfo, Events, Exception, Halt, Interrupt, MmuOptions, PageFault, Platform, Port, Stopped,

@@ -7,7 +7,7 @@
 //! Bits 9 to 11 are software's. A *parked* entry keeps the frame of a page that allows no access.
 //! A *swapped* one holds a slot in place of the frame. Neither is present.
 
-use pagoda_hal::{Format, LEAF_SPAN, Link, PageFlags, Pfn, Pte, Rights, SwapSlot, VirtAddr};
+use pagoda_hal::{Field, Format, LEAF_SPAN, Link, PageFlags, Pfn, Pte, Rights, SwapSlot, VirtAddr};
 
 pub const PRESENT: u64 = 1 << 0;
 pub const WRITABLE: u64 = 1 << 1;
@@ -54,6 +54,24 @@ impl Format for FourLevel {
     const CONFLICTS_ABORT: bool = false;
     // Short of the canonical boundary, so that SYSCALL never leaves a non-canonical return address.
     const USER_END: VirtAddr = VirtAddr((1 << 47) - LEAF_SPAN);
+    const LEVELS: &'static [&'static str] = &["PML4", "PDPT", "PD", "PT"];
+    const LINK_FIELDS: &'static [Field] =
+        &[Field("P", PRESENT), Field("R/W", WRITABLE), Field("U/S", USER), Field("A", ACCESSED)];
+
+    fn pte_fields(_word: u64) -> &'static [Field] {
+        &[
+            Field("P", PRESENT),
+            Field("R/W", WRITABLE),
+            Field("U/S", USER),
+            Field("A", ACCESSED),
+            Field("D", DIRTY),
+            Field("G", GLOBAL),
+            Field("XD", NO_EXECUTE),
+            Field("shared", SHARED),
+            Field("parked", PARKED),
+            Field("swapped", SWAPPED),
+        ]
+    }
 
     #[inline]
     fn encode_pte(pte: Pte) -> u64 {

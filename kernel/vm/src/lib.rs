@@ -53,15 +53,20 @@ use pagoda_abi::counters::Counter;
 use pagoda_hal::{Mmu, Pfn};
 
 pub use counters::Gauges;
-pub use dvmt::{Asker, Marks, PendingMiss, Region, Token};
+pub use dvmt::{Asker, Marks, PendingMiss, PoolFacts, Region, Token};
 pub use frames::{Block, Frame, Frames, Nodes, Pressure, describable};
 pub use heap::Heap;
 pub use mapping::{Backing, MAX_MAPPINGS, Mapping, OnFork, Role};
 pub use object::Object;
 pub use quota::{Charge, Quota};
+pub use reserve::ReservationFacts;
 pub use settings::Settings;
-pub use space::{FaultError, LOWEST_ADDRESS, Placement, Policy, Relocation, Space, Usage};
+pub use shootdown::EpochFacts;
+pub use space::{
+    FaultError, LOWEST_ADDRESS, Placement, Policy, Relocation, Space, TableFacts, Usage,
+};
 pub use swap::{Eviction, Evictor, IoError, MAX_SLOTS, MAX_TRANSFER, SwapDevice};
+pub use table::Step;
 pub use trace::{is_tracing, trace};
 
 /// A machine together with its one memory system.

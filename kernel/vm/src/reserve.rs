@@ -53,6 +53,15 @@ impl<M: Machine> Drop for Reservation<M> {
     }
 }
 
+/// A reservation, for `/proc`. Each set has a bit for each page, the first lowest.
+#[derive(Clone, Copy, Debug)]
+pub struct ReservationFacts {
+    pub pages: VirtRange,
+    pub first_frame: Pfn,
+    pub unclaimed: u32,
+    pub in_use: u32,
+}
+
 /// Reservations by their group's first address.
 struct Shard<M: Machine> {
     /// Kept apart, so that a program that fills one group after another never touches the tree.
@@ -197,6 +206,19 @@ impl<M: Machine> Reservations<M> {
             let all = latest.iter().map(|(_, it)| it).chain(older.values());
             all.flat_map(|it| it.frames.unclaimed_frames()).for_each(&mut visit);
         }
+    }
+
+    pub fn first_from(&self, address: VirtAddr) -> Option<ReservationFacts> {
+        let facts = |(&at, it): (&VirtAddr, &Reservation<M>)| {
+            let ((first_frame, unclaimed), in_use) = (it.frames.slots(), it.in_use);
+            ReservationFacts { pages: group_around::<M>(at), first_frame, unclaimed, in_use }
+        };
+        let candidates = self.shards.iter().flat_map(|shard| {
+            let shard = shard.lock();
+            let latest = shard.latest.as_ref().filter(|(at, _)| *at >= address);
+            [latest.map(|(at, it)| facts((at, it))), shard.older.range(address..).next().map(facts)]
+        });
+        candidates.flatten().min_by_key(|it| it.pages.start)
     }
 
     /// The pages of `range` have been unmapped or discarded.

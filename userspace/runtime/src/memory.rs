@@ -26,6 +26,15 @@ impl Memory {
         Self::map(len, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, Fd(-1))
     }
 
+    /// `EEXIST` if the addresses are not free.
+    pub fn anonymous_at(address: usize, len: usize) -> Result<Self> {
+        let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+        // SAFETY: the kernel refuses addresses that are in use.
+        let address =
+            unsafe { syscall!(crate::arch::MMAP, address, len, READ_WRITE, flags, -1i32, 0) }?;
+        Ok(Self { address, len })
+    }
+
     /// Zeroed memory that `fork` shares.
     pub fn shared(len: usize) -> Result<Self> {
         Self::map(len, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS, Fd(-1))

@@ -34,6 +34,13 @@ pub fn id() -> Pid {
     unsafe { syscall!(__NR_getpid) }.expect("getpid cannot fail") as Pid
 }
 
+/// The name in `/proc/PID/comm`, of which 15 bytes are kept.
+pub fn set_name(name: &CStr) -> Result<()> {
+    const PR_SET_NAME: usize = 15;
+    // SAFETY: the kernel only reads the name.
+    unsafe { syscall!(__NR_prctl, PR_SET_NAME, name.as_ptr()) }.map(drop)
+}
+
 pub fn exit(status: u8) -> ! {
     loop {
         // SAFETY: nothing runs afterwards.
@@ -75,6 +82,11 @@ pub fn exec(
 pub const ANY_CHILD: Pid = -1;
 
 pub fn wait(pid: Pid) -> Result<Status> {
+    uninterrupted(|| wait_until_signal(pid))
+}
+
+/// [`wait`], but `EINTR` once a signal's handler has run.
+pub fn wait_until_signal(pid: Pid) -> Result<Status> {
     Ok(wait4(pid, 0)?.ok_or(Errno::ECHILD)?.1)
 }
 
@@ -86,7 +98,7 @@ pub fn try_wait(pid: Pid) -> Result<Option<(Pid, Status)>> {
 fn wait4(pid: Pid, options: u32) -> Result<Option<(Pid, Status)>> {
     let mut word = 0u32;
     // SAFETY: the kernel writes one word.
-    let child = uninterrupted(|| unsafe { syscall!(__NR_wait4, pid, &raw mut word, options, 0) })?;
+    let child = unsafe { syscall!(__NR_wait4, pid, &raw mut word, options, 0) }?;
     let status = match word & 0x7f {
         0 => Status::Exited((word >> 8) as u8),
         signal => Status::Killed(signal),

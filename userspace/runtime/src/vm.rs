@@ -7,7 +7,7 @@ use core::ffi::CStr;
 
 pub use pagoda_abi::calls::{POLICY_LAZY_DISCARD, POLICY_NO_RESERVATIONS, POLICY_STRICT_UNMAP};
 pub use pagoda_abi::counters::Counter;
-pub use pagoda_abi::settings::Setting;
+pub use pagoda_abi::settings::{Changes, Setting};
 
 pub use crate::arch::BROADCASTS;
 use crate::linux::{O_RDONLY, O_WRONLY};
@@ -24,6 +24,10 @@ impl Counters {
     /// Those of this address space.
     pub fn own() -> Result<Self> {
         Self::read(c"/proc/self/vmstat")
+    }
+
+    pub fn of(process: crate::process::Pid) -> Result<Self> {
+        Self::read(&fs::path(format!("/proc/{process}/vmstat"))?)
     }
 
     /// In KiB.

@@ -34,4 +34,4 @@ pub use frame_ids::Marks;
 pub(crate) use pool::Pools;
 pub use region::Region;
 pub(crate) use region::first_write;
-pub use token::Token;
+pub use token::{PoolFacts, Token};

@@ -102,6 +102,11 @@ impl<M: Machine> Region<M> {
         VirtAddr(self.start.load(Relaxed))
     }
 
+    /// How many entries of its TLB are taken, and how many there are.
+    pub fn translations(&self) -> (usize, usize) {
+        (self.resident.lock().len(), self.capacity)
+    }
+
     /// Part of a region can be unmapped, and its addresses used for something else.
     pub(super) fn holds(&self, layout: &Layout<M>, page: VirtAddr) -> bool {
         let backing = layout.mappings.get(page).map(|(_, mapping)| &mapping.backing);

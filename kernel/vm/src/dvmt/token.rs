@@ -25,6 +25,14 @@ pub struct Token<M: Machine> {
     rights: AtomicU8,
 }
 
+/// A token's pool, for `/proc`. The sizes are in pages.
+#[derive(Clone, Copy, Debug)]
+pub struct PoolFacts {
+    pub id: u64,
+    pub resident: usize,
+    pub swapped: usize,
+}
+
 impl<M: Machine> Token<M> {
     pub fn new(rights: Rights) -> Result<Arc<Self>> {
         headroom::<M>()?;
@@ -63,8 +71,17 @@ impl<M: Machine> Token<M> {
         self.pool.drop_unjustified();
     }
 
+    pub fn is_owner(&self) -> bool {
+        self.parent.is_none()
+    }
+
+    pub fn pool_facts(&self) -> PoolFacts {
+        let state = self.pool.state.lock();
+        PoolFacts { id: state.id, resident: state.resident, swapped: state.swapped }
+    }
+
     pub(super) fn owned(&self) -> Result<&Pool<M>> {
-        if self.parent.is_none() { Ok(&self.pool) } else { Err(Error::Denied) }
+        if self.is_owner() { Ok(&self.pool) } else { Err(Error::Denied) }
     }
 
     /// Takes zeroed, contiguous frames, and names the first. `carry_on` is called now and then with

@@ -279,6 +279,11 @@ impl<M: Machine> Group<M> {
         (0..32).filter(|slot| self.unclaimed >> slot & 1 == 1).map(|slot| self.first + slot)
     }
 
+    /// Its first frame, and a bit for each slot that is unclaimed.
+    pub fn slots(&self) -> (Pfn, u32) {
+        (self.first, self.unclaimed)
+    }
+
     #[inline]
     pub fn is_used_up(&self) -> bool {
         self.unclaimed == 0

@@ -201,6 +201,14 @@ impl<M: Machine> Context<M> {
         (from..to).map(|before| Change(self.log[((before + 1) % LOG_LEN) as usize].load(Acquire)))
     }
 
+    /// Where `version` made pages stale, unless it made everything so or has left the log.
+    pub(super) fn first_address_of(&self, version: u64) -> Option<VirtAddr> {
+        let change = self.changes(version - 1, version).next()?;
+        // A writer overwrites the oldest change before it raises the version.
+        let is_logged = self.version() - version < LOG_LEN - 1;
+        (is_logged && change.0 != Change::EVERYTHING.0).then(|| change.range().start)
+    }
+
     /// Whether the changes after version `from`, up to `to`, are few enough to apply one by one.
     pub(super) fn is_near(&self, from: u64, to: u64) -> bool {
         to - from < LOG_LEN
@@ -224,7 +232,7 @@ impl<M: Machine> Context<M> {
     }
 
     #[inline]
-    fn lagging(&self, version: u64) -> impl Iterator<Item = usize> {
+    pub(super) fn lagging(&self, version: u64) -> impl Iterator<Item = usize> {
         self.active.iter().filter(move |&cpu| self.caught_up(cpu) < version)
     }
 

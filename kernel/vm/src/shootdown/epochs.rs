@@ -12,7 +12,8 @@ use core::sync::atomic::Ordering::SeqCst;
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
 use pagoda_abi::trace::Event;
-use pagoda_hal::{Mmu, Pfn};
+use pagoda_hal::{CpuSet, Mmu, Pfn, VirtAddr};
+use smallvec::SmallVec;
 
 use super::Context;
 use super::context::SharedCpuSet;
@@ -26,6 +27,20 @@ struct Record<M: Machine> {
     pages: usize,
     released: Released<M>,
 }
+
+/// A record, for `/proc`.
+#[derive(Clone, Debug)]
+pub struct EpochFacts {
+    pub version: u64,
+    /// The first that went stale, if the address space's log can tell.
+    pub address: Option<VirtAddr>,
+    /// Frames and tables.
+    pub pages: usize,
+    pub first_frames: SmallVec<[Pfn; FRAMES_NAMED]>,
+    pub lagging: CpuSet,
+}
+
+const FRAMES_NAMED: usize = 4;
 
 struct Ring<M: Machine> {
     records: VecDeque<Record<M>>,
@@ -104,6 +119,26 @@ impl<M: Machine> Epochs<M> {
         for ring in &self.rings {
             ring.lock().records.iter().flat_map(|it| it.released.frames()).for_each(&mut visit);
         }
+    }
+
+    /// The records of `context` that `cpu`'s ring has now, and still has when their turn comes.
+    /// The ring is locked for one at a time.
+    pub fn pending(&self, context: &Context<M>, cpu: usize) -> impl Iterator<Item = EpochFacts> {
+        let (mut shown, last) = (0, context.version());
+        core::iter::from_fn(move || {
+            M::vm().sweep();
+            let ring = self.rings.get(cpu)?.lock();
+            let mut own = ring.records.iter().filter(|it| it.context.id == context.id);
+            let record = own.find(|it| it.version > shown).filter(|it| it.version <= last)?;
+            shown = record.version;
+            Some(EpochFacts {
+                version: record.version,
+                address: context.first_address_of(record.version),
+                pages: record.pages,
+                first_frames: record.released.frames().take(FRAMES_NAMED).collect(),
+                lagging: context.lagging(record.version).collect(),
+            })
+        })
     }
 
     pub fn pages_now_and_at_peak(&self) -> (usize, usize) {

@@ -21,6 +21,7 @@ mod rollover;
 mod tags;
 
 pub(crate) use context::Context;
+pub use epochs::EpochFacts;
 pub(crate) use epochs::Epochs;
 pub(crate) use invalidation::Invalidation;
 pub(crate) use quarantine::Quarantine;

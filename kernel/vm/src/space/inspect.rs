@@ -1,9 +1,10 @@
 //! Looking at an address space, for `/proc` and futexes.
 
-use pagoda_hal::{PAGE_SIZE, Pte, Rights, VirtAddr, VirtRange};
+use pagoda_hal::{PAGE_SIZE, Pfn, Pte, Rights, VirtAddr, VirtRange};
+use smallvec::SmallVec;
 
 use crate::table::user_range;
-use crate::{Machine, Mapping, Role, Space};
+use crate::{EpochFacts, Machine, Mapping, ReservationFacts, Role, Space, Step};
 
 /// In pages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,6 +19,15 @@ pub struct Usage {
     pub swapped: usize,
     /// Shared tables count for each sharer.
     pub page_tables: usize,
+}
+
+/// A leaf table.
+#[derive(Clone, Copy, Debug)]
+pub struct TableFacts {
+    pub span: VirtRange,
+    pub frame: Pfn,
+    pub entries: usize,
+    pub sharers: usize,
 }
 
 impl<M: Machine> Space<M> {
@@ -39,6 +49,31 @@ impl<M: Machine> Space<M> {
         let layout = self.layout.read();
         let leaf = user_range::<M>().contains(address).then(|| layout.tree.leaf(address)).flatten();
         leaf.map_or(Pte::Empty, |leaf| leaf.table.lock().get(address))
+    }
+
+    /// The entries that hardware would read for `address`, from the root down.
+    pub fn walk(&self, address: VirtAddr) -> SmallVec<[Step; 4]> {
+        let is_user = user_range::<M>().contains(address);
+        if is_user { self.layout.read().tree.walk(address) } else { SmallVec::new() }
+    }
+
+    /// The leaf table over `address`, or else the next one up.
+    pub fn table_from(&self, address: VirtAddr) -> Option<TableFacts> {
+        let layout = self.layout.read();
+        let leaf = layout.tree.first_leaf(VirtRange { start: address, ..user_range::<M>() })?;
+        let table = leaf.table.lock();
+        let (entries, sharers) = (table.populated(), table.sharers().len());
+        Some(TableFacts { span: table.span(), frame: leaf.table.frame(), entries, sharers })
+    }
+
+    /// The first reservation that starts at `address` or above.
+    pub fn reservation_from(&self, address: VirtAddr) -> Option<ReservationFacts> {
+        self.reservations.first_from(address)
+    }
+
+    /// Its records on `cpu`'s ring, oldest first.
+    pub fn epochs_on(&self, cpu: usize) -> impl Iterator<Item = EpochFacts> {
+        M::vm().epochs.pending(&self.context, cpu)
     }
 
     /// For an address in a shared mapping: the object's ID and the offset in it.

@@ -27,7 +27,7 @@ use crate::table::{Tree, user_range};
 use crate::zygote::Standing;
 use crate::{Error, Machine, Result, with_reclaim};
 pub use fault::FaultError;
-pub use inspect::Usage;
+pub use inspect::{TableFacts, Usage};
 pub use map::{LOWEST_ADDRESS, Placement};
 pub use remap::Relocation;
 

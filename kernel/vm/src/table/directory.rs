@@ -6,7 +6,7 @@ use core::mem::ManuallyDrop;
 
 use pagoda_hal::{Format, LEAF_SPAN, Link, Mmu, Pfn, PhysAddr, VirtAddr, VirtRange};
 
-use super::{LeafRef, LockedLeaf, Table, user_range};
+use super::{LeafRef, LockedLeaf, Step, Table, user_range};
 use crate::shootdown::{Context, Invalidation};
 use crate::{Block, FormatOf, Machine, Result, zygote};
 
@@ -138,6 +138,15 @@ impl<M: Machine> Slot<M> {
     #[inline]
     pub fn directory(self) -> Option<Directory<M>> {
         (!self.holds_leaf()).then(|| self.link())?.map(|link| self.directory.lower(link))
+    }
+
+    /// Of the link's words, the one that covers `address`.
+    pub fn step(self, address: VirtAddr) -> Step {
+        let parts = FormatOf::<M>::WORDS_PER_LINK;
+        let part = address.0 % LEAF_SPAN / (LEAF_SPAN / parts);
+        // SAFETY: a word of a live directory.
+        let word = unsafe { M::Mmu::load_entry(self.directory.word(self.index, part)) };
+        Step { table: self.directory.table, index: self.index * parts + part, word }
     }
 
     pub fn set(self, link: Option<Link>) {

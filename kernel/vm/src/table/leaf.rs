@@ -16,11 +16,11 @@ use pagoda_hal::{
     Format, Mmu, PAGE_SIZE, PageFlags, Pfn, PhysAddr, Pte, Rights, VirtAddr, VirtRange,
 };
 
-use super::Table;
 use super::aging::Aging;
 use super::entries::{Entries, index_of};
 use super::lineage::Lineage;
 use super::window::Windows;
+use super::{Step, Table};
 use crate::shootdown::Context;
 use crate::swap::Slot;
 use crate::sync::{Lock, SpinMutexGuard};
@@ -160,7 +160,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
         self.leaf.span
     }
 
-    pub fn sharers(&self) -> impl Iterator<Item = &Arc<Context<M>>> {
+    pub fn sharers(&self) -> impl ExactSizeIterator<Item = &Arc<Context<M>>> {
         self.state.sharers.values().map(|sharer| &sharer.context)
     }
 
@@ -189,6 +189,10 @@ impl<M: Machine> LockedLeaf<'_, M> {
     #[inline]
     pub fn get(&self, page: VirtAddr) -> Pte {
         FormatOf::<M>::decode_pte(self.word(page))
+    }
+
+    pub(super) fn step(&self, page: VirtAddr) -> Step {
+        Step { table: self.leaf.frame(), index: index_of(page), word: self.word(page) }
     }
 
     /// The first page of `range` with an entry.

@@ -22,6 +22,7 @@ use alloc::sync::Arc;
 
 use pagoda_abi::counters::Counter;
 use pagoda_hal::{Domain, Format, LEAF_SPAN, Link, Mmu, PAGE_SIZE, Pfn, VirtAddr, VirtRange};
+use smallvec::SmallVec;
 
 use crate::shootdown::{Context, Invalidation};
 use crate::sync::Lock;
@@ -61,6 +62,14 @@ impl<M: Machine> Root<M> {
     pub fn frame(&self) -> Pfn {
         self.0.0.first()
     }
+}
+
+/// One level of a walk: the hardware entry that it reads.
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub table: Pfn,
+    pub index: usize,
+    pub word: u64,
 }
 
 /// A leaf table, as one address space links it.
@@ -125,6 +134,23 @@ impl<M: Machine> Tree<M> {
     #[inline]
     pub fn leaf(&self, address: VirtAddr) -> Option<LinkedLeaf<'_, M>> {
         self.linked_leaf(self.descend(address))
+    }
+
+    /// Ends at the leaf entry, or at an absent link.
+    pub fn walk(&self, address: VirtAddr) -> SmallVec<[Step; 4]> {
+        let (mut steps, mut slot) = (SmallVec::new(), self.root().slot(address));
+        loop {
+            let step = slot.step(address);
+            steps.push(step);
+            // A fault may add the link at any moment, but none is taken away.
+            if step.word == 0 {
+                return steps;
+            }
+            let Some(directory) = slot.directory() else { break };
+            slot = directory.slot(address);
+        }
+        steps.extend(self.linked_leaf(slot).map(|leaf| leaf.table.lock().step(address)));
+        steps
     }
 
     /// The first leaf table that overlaps `range`.

@@ -36,6 +36,11 @@ pub fn release() {
     }
 }
 
+/// For a new child in the background, which the keys are not meant for.
+pub fn ignore() {
+    ENDING.into_iter().for_each(|key| _ = signal::ignore(key));
+}
+
 pub fn interrupted() -> bool {
     INTERRUPTED.load(Relaxed)
 }

@@ -3,6 +3,7 @@
 //! `sh -c TEXT` runs the text and `sh FILE` the file. With neither, it prompts on standard error
 //! and reads standard input, leaving line editing to the terminal.
 
+mod jobs;
 mod keys;
 mod parse;
 mod run;
@@ -37,13 +38,13 @@ pub fn main(arguments: &[&CStr]) -> u8 {
 }
 
 fn run_script(text: &[u8]) -> u8 {
-    let mut shell = Shell::default();
+    let mut shell = Shell::new();
     shell.run(parse(text));
     shell.status
 }
 
 fn interact() -> u8 {
-    let (mut shell, mut text) = (Shell::default(), Vec::new());
+    let (mut shell, mut text) = (Shell::new(), Vec::new());
     keys::catch();
     loop {
         if keys::take_interrupt() {

@@ -1,10 +1,10 @@
 //! The shell's grammar.
 //!
 //! ```text
-//! script   = pipeline, joined by  ;  newline  &&  ||
+//! script   = pipeline, joined by  ;  newline  &&  ||  &
 //! pipeline = command, joined by  |
 //! command  = words and redirections:  [N]<FILE  [N]>FILE  [N]>>FILE  [N]>&M
-//! word     = text,  'text',  "text",  \c  and  $?
+//! word     = text,  'text',  "text",  \c,  $?,  $!  and  $$
 //! ```
 
 use alloc::vec::Vec;
@@ -17,6 +17,8 @@ use pagoda_runtime::linux::{O_APPEND, O_CREAT, O_RDONLY, O_TRUNC, O_WRONLY};
 pub enum Part {
     Byte(u8),
     LastStatus,
+    LatestJob,
+    ShellId,
 }
 
 pub type Word = Vec<Part>;
@@ -42,6 +44,7 @@ pub enum When {
 pub struct Pipeline {
     pub when: When,
     pub commands: Vec<Command>,
+    pub in_background: bool,
 }
 
 pub enum SyntaxError {
@@ -73,13 +76,18 @@ pub fn parse(text: &[u8]) -> Result<Vec<Pipeline>> {
         if parser.0.is_empty() && when == When::Always {
             return Ok(script);
         }
-        script.push(Pipeline { when, commands: parser.pipeline()? });
-        when = if parser.eat(b"&&") {
+        let commands = parser.pipeline()?;
+        let in_background = !parser.0.starts_with(b"&&") && parser.eat(b"&");
+        if in_background && when != When::Always {
+            return Err(SyntaxError::Unsupported("background jobs with && or ||"));
+        }
+        script.push(Pipeline { when, commands, in_background });
+        when = if in_background {
+            When::Always
+        } else if parser.eat(b"&&") {
             When::AfterSuccess
         } else if parser.eat(b"||") {
             When::AfterFailure
-        } else if parser.eat(b"&") {
-            return Err(SyntaxError::Unsupported("background jobs"));
         } else {
             parser.eat(b";");
             When::Always
@@ -206,12 +214,14 @@ impl Parser<'_> {
 
     /// What `byte` starts, outside single quotes.
     fn expansion(&mut self, byte: u8) -> Result<Part> {
-        let names_variable = |next: &u8| next.is_ascii_alphanumeric() || b"_{$@*#!-".contains(next);
+        let names_variable = |next: &u8| next.is_ascii_alphanumeric() || b"_{@*#-".contains(next);
         match (byte, self.0.first()) {
             (b'$', _) if self.eat(b"?") => Ok(Part::LastStatus),
+            (b'$', _) if self.eat(b"!") => Ok(Part::LatestJob),
+            (b'$', _) if self.eat(b"$") => Ok(Part::ShellId),
             (b'`', _) | (b'$', Some(b'(')) => Err(SyntaxError::Unsupported("substitutions")),
             (b'$', Some(next)) if names_variable(next) => {
-                Err(SyntaxError::Unsupported("variables other than $?"))
+                Err(SyntaxError::Unsupported("variables other than $?, $! and $$"))
             }
             _ => Ok(Part::Byte(byte)),
         }

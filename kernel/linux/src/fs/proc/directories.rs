@@ -4,9 +4,11 @@ use alloc::format;
 use alloc::sync::{Arc, Weak};
 
 use linux_raw_sys::general::{S_IFDIR, S_IFLNK};
+use pagoda_core::Native;
+use pagoda_hal::{Format, Mmu, VirtAddr};
 
-use super::ProcFile;
 use super::process::FILES;
+use super::{ProcFile, View};
 use crate::errno::Result;
 use crate::fs::directory::Listed;
 use crate::fs::inode::{Content, Inode, Volume};
@@ -19,6 +21,8 @@ pub enum Generated {
     Processes,
     /// `/proc/PID/fd`.
     Descriptors(Weak<FileTable>),
+    /// `/proc/PID/walk`, which has a file for every user address, and lists none.
+    Walks(Weak<Process>),
 }
 
 /// An entry's inode number, and its position. Both lie past those of the fixed files, and the
@@ -40,23 +44,38 @@ impl Generated {
                 let mut open = files.used().filter(|&fd| files.inode(fd).is_ok());
                 open.try_for_each(|fd| show(fd as u32, S_IFLNK))
             }),
+            Self::Walks(_) => Ok(()),
         }
     }
 
     pub fn lookup(&self, directory: &Arc<Inode>, name: &[u8]) -> Result<Option<Arc<Inode>>> {
         let is_plain = |name: &&str| *name == "0" || !name.starts_with(['0', '+']);
         let digits = str::from_utf8(name).ok().filter(is_plain);
-        let Some(id) = digits.and_then(|digits| digits.parse().ok()) else { return Ok(None) };
-        match self {
-            Self::Processes => process::find(id).map(|it| process_directory(directory, name, &it)),
-            Self::Descriptors(files) => {
+        let id = digits.and_then(|digits| digits.parse().ok());
+        match (self, id) {
+            (Self::Processes, Some(id)) => {
+                process::find(id).map(|it| process_directory(directory, name, &it))
+            }
+            (Self::Descriptors(files), Some(id)) => {
                 let file = files.upgrade().and_then(|files| files.inode(id as usize).ok());
                 let link = file.map(|file| Content::LinkTo(Arc::downgrade(&file)));
                 link.map(|link| Inode::numbered(number(id), Volume::Kernel, 0o700, link))
             }
+            (Self::Walks(process), _) => digits.and_then(|digits| walk_file(process, digits)),
+            (_, None) => None,
         }
         .transpose()
     }
+}
+
+fn walk_file(process: &Weak<Process>, digits: &str) -> Option<Result<Arc<Inode>>> {
+    let address = VirtAddr(usize::from_str_radix(digits, 16).ok()?);
+    let owner = process.upgrade()?.credentials.lock().clone();
+    let file = ProcFile::Process(process.clone(), View::Walk(address));
+    (address < <Native as Mmu>::Format::USER_END).then(|| {
+        Inode::new(Volume::Kernel, file.permissions(), Content::Proc(file))
+            .inspect(|inode| inode.give_to(&owner))
+    })
 }
 
 fn process_directory(proc: &Arc<Inode>, name: &[u8], process: &Arc<Process>) -> Result<Arc<Inode>> {
@@ -73,6 +92,8 @@ fn process_directory(proc: &Arc<Inode>, name: &[u8], process: &Arc<Process>) -> 
     }
     let descriptors = Generated::Descriptors(process.files.lock().clone());
     directory.attach(b"fd", &make(0o500, Content::generated_directory(descriptors))?)?;
+    let walks = Generated::Walks(Arc::downgrade(process));
+    directory.attach(b"walk", &make(0o500, Content::generated_directory(walks))?)?;
     if let Some(image) = process.image() {
         let target = ram_file::path_of(&image.program.executable)?;
         directory.attach(b"exe", &make(0o777, Content::Symlink(target))?)?;

@@ -1,5 +1,7 @@
 //! `/proc/PID/maps` and `/proc/PID/pagemap`. A process that has exited has neither.
 
+use core::fmt;
+
 use pagoda_core::{Kernel, Native, Space};
 use pagoda_hal::{Format, Mmu, PAGE_SIZE, Pte, Rights, VirtAddr, VirtRange};
 use pagoda_vm::{Backing, Mapping, Role};
@@ -33,12 +35,16 @@ pub fn maps(process: &Process, text: &mut Text, from: usize) -> Result<Option<us
     Ok(Some(from.0))
 }
 
+/// Such as `rw-`.
+pub fn letters(rights: Rights) -> impl fmt::Display {
+    let all = [(Rights::READ, 'r'), (Rights::WRITE, 'w'), (Rights::EXECUTE, 'x')];
+    let shown = all.map(|(right, letter)| if rights.contains(right) { letter } else { '-' });
+    fmt::from_fn(move |f| shown.iter().try_for_each(|letter| write!(f, "{letter}")))
+}
+
 fn describe(range: VirtRange, mapping: &Mapping<Kernel>, text: &mut Text) -> Result<()> {
     let line_start = text.len();
-    write!(text, "{:08x}-{:08x} ", range.start.0, range.end.0)?;
-    for (right, letter) in [(Rights::READ, b"r"), (Rights::WRITE, b"w"), (Rights::EXECUTE, b"x")] {
-        text.push(if mapping.rights.contains(right) { letter } else { b"-" })?;
-    }
+    write!(text, "{:08x}-{:08x} {}", range.start.0, range.end.0, letters(mapping.rights))?;
     text.push(if mapping.is_shared() { b"s" } else { b"p" })?;
 
     let path;

@@ -1,6 +1,7 @@
 //! `/proc` and `/sys`. Their directories are ordinary ones; their files are made as they are read.
 
 mod directories;
+mod mechanisms;
 mod memory;
 mod process;
 mod system;
@@ -10,6 +11,7 @@ use alloc::sync::{Arc, Weak};
 
 use pagoda_abi::settings::{Changes, Setting};
 use pagoda_core::sync::Lock;
+use pagoda_hal::VirtAddr;
 
 pub use self::directories::Generated;
 use self::text::Text;
@@ -31,6 +33,8 @@ pub enum View {
     Text(fn(&Process, &mut Text) -> Result<()>),
     Maps,
     Pagemap,
+    Listing(&'static mechanisms::Listing),
+    Walk(VirtAddr),
 }
 
 impl ProcFile {
@@ -40,7 +44,9 @@ impl ProcFile {
 
     fn permissions(&self) -> u32 {
         match self {
-            Self::Process(_, View::Maps | View::Pagemap) => 0o400,
+            Self::Process(_, View::Text(_)) => 0o444,
+            // The rest give addresses and frames away.
+            Self::Process(..) => 0o400,
             _ if self.is_writable() => 0o644,
             _ => 0o444,
         }
@@ -56,6 +62,12 @@ impl ProcFile {
                 Self::System(make) => make(text)?,
                 Self::Setting(setting) => system::show_setting(*setting, text)?,
                 Self::Process(process, View::Text(make)) => make(&*alive(process)?, text)?,
+                Self::Process(process, View::Walk(address)) => {
+                    mechanisms::walk(&*alive(process)?, text, *address)?;
+                }
+                Self::Process(process, View::Listing(listing)) => {
+                    return listing.piece(&*alive(process)?, text, resume);
+                }
                 Self::Process(process, _) => return memory::maps(&*alive(process)?, text, resume),
             }
             Ok(None)

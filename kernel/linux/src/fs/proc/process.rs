@@ -5,13 +5,13 @@ use pagoda_abi::counters::Counter;
 use pagoda_vm::Usage;
 
 use super::system::kibibytes;
-use super::{Text, View};
+use super::{Text, View, mechanisms};
 use crate::errno::{Errno, Result};
 use crate::process::credentials::Ids;
 use crate::process::{Credentials, Family, Process, State};
 use crate::time::clock_ticks;
 
-pub const FILES: [(&str, View); 8] = [
+pub const FILES: [(&str, View); 12] = [
     ("cmdline", View::Text(cmdline)),
     ("comm", View::Text(comm)),
     ("maps", View::Maps),
@@ -20,6 +20,10 @@ pub const FILES: [(&str, View); 8] = [
     ("statm", View::Text(statm)),
     ("status", View::Text(status)),
     ("vmstat", View::Text(vmstat)),
+    ("epochs", View::Listing(&mechanisms::EPOCHS)),
+    ("reservations", View::Listing(&mechanisms::RESERVATIONS)),
+    ("tables", View::Listing(&mechanisms::TABLES)),
+    ("tokens", View::Listing(&mechanisms::TOKENS)),
 ];
 
 /// Keep a process's name on its line.
