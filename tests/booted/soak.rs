@@ -17,14 +17,17 @@ const VARIANTS: &[(&str, &str)] = &[
     ("all_off", "--set shootdown=sync --set fork=stock --set dvmt=off --set reserve=off"),
 ];
 
+/// With this patience, a stuck kernel is reported before the test's own time is up.
 fn soak(options: &str) -> Run {
-    pagoda(&format!("soak --mem 32M {options}"))
+    pagoda(&format!("soak --mem 32M --patience 80 {options}"))
 }
 
 pub fn add(suite: &mut Suite) {
     suite.on_x86("soak::briefly", || {
         let ran = soak("--seconds 2").succeeds().complains_of("boot 1 of 1 passed");
-        assert!(ran.output().contains(" s: threads ") && ran.output().contains(" swap_evicted\n"));
+        let output = ran.output();
+        assert!(output.contains(" s: threads ") && output.contains(" swap_evicted\n"));
+        assert!(!output.lines().any(|line| line.trim_start().starts_with("0 ")), "an idle counter");
     });
     for &(name, options) in VARIANTS {
         suite.test(format!("soak::lengthy::{name}"), move || {
@@ -38,11 +41,11 @@ pub fn add(suite: &mut Suite) {
         suite.on_x86(format!("soak::lengthy::notices::{kind}"), move || {
             let ran = soak(&format!("--boots 9 --seed 4 --sabotage {kind}")).exits(1);
             let ran = ran.complains_of(complaint).complains_of("worker pressure failed");
-            ran.complains_of(&format!("soak --mem 32M --sabotage {kind} --seed 4\n"));
+            ran.complains_of(&format!("--patience 80 --sabotage {kind} --seed 4\n"));
         });
     }
     suite.on_x86("soak::lengthy::notices::a_stall", || {
-        let ran = soak("--patience 10 --sabotage stall").exits(1);
+        let ran = pagoda("soak --patience 10 --sabotage stall").exits(1);
         ran.complains_of("worker pressure, process").complains_of("has stopped making progress");
     });
     suite.on_x86("soak::lengthy::notices::an_idle_mechanism", || {

@@ -1,15 +1,16 @@
 //! `pagoda soak`: boots the load of userspace/soak, once or many times in a row.
 
+use std::env;
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::num::NonZeroU32;
 use std::time::Duration;
-use std::{env, io};
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 
 use crate::options::{Kernel, Options, word};
-use crate::run::{End, Spec, Streams};
+use crate::run::{Collector, End, Spec, Streams};
 use crate::{guest, quote, say, setup};
 
 /// What a boot gets for starting and stopping, besides its seconds and its patience.
@@ -98,11 +99,19 @@ impl Arguments {
 
 /// A panic or a leak is an error of [`Spec::run`].
 fn soak(spec: &Spec) -> Result<Duration> {
-    let outcome = spec.run(Streams { stdin: Box::new(io::empty()), ..Streams::inherited()? })?;
-    outcome.counters.iter().for_each(|(name, value)| eprintln!("{name} {value}"));
+    let collector = Collector::default();
+    let (stdin, stderr) = (Box::new(io::empty()), Box::new(collector.clone()));
+    let outcome = spec.run(Streams { stdin, stderr: Some(stderr), ..Streams::inherited()? });
+    let complaints = collector.take();
+    let _ = io::stderr().write_all(&complaints);
+    let outcome = outcome?;
+    for (name, value) in &outcome.counters {
+        let _ = writeln!(io::stderr(), "{name} {value}");
+    }
     outcome.not_copied.iter().for_each(|problem| say!("--copy-out: {problem}"));
     match outcome.end {
-        End::Exited(0) => Ok(outcome.elapsed),
+        End::Exited(0) if complaints.is_empty() => Ok(outcome.elapsed),
+        End::Exited(0) => bail!("a check failed in a process that was then killed"),
         End::TimedOut => bail!("it timed out\n{}", outcome.log.trim_end()),
         end => bail!("the load ended with status {}", end.status()),
     }

@@ -69,7 +69,7 @@ fn soak(plan: &Plan) -> Result<(), String> {
         for worker in &mut workers {
             worker.watch(patience)?;
             if worker.round.is_none() && !is_ending {
-                worker.rest_or_start(plan);
+                worker.rest_or_start(plan, extra_naps > 0);
             }
         }
         let elapsed = time::now() - start;
@@ -109,8 +109,8 @@ struct Worker {
 
 impl Worker {
     /// With every worker always at work, a process's threads would seldom run at the same time.
-    fn rest_or_start(&mut self, plan: &Plan) {
-        if self.rest_naps > 0 {
+    fn rest_or_start(&mut self, plan: &Plan, is_overtime: bool) {
+        if self.rest_naps > 0 && !is_overtime {
             self.rest_naps -= 1;
             return;
         }

@@ -38,12 +38,16 @@ impl Round {
         self.steps.fetch_add(1, Relaxed);
     }
 
+    pub fn is_over(&self) -> bool {
+        time::now() >= self.end
+    }
+
     /// Calls `step` until the round is over, and at least once.
     pub fn repeat(&mut self, mut step: impl FnMut(&mut Self)) {
         loop {
             step(self);
             self.step();
-            if time::now() >= self.end {
+            if self.is_over() {
                 return;
             }
         }

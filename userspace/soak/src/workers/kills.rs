@@ -33,8 +33,6 @@ pub fn work(mut round: Round) {
             assert!(fs::read_to_string(&status).unwrap().contains("Name:\tsoak\n"));
             signal::kill(-victim, SIGCONT).unwrap();
         }
-        // The leader goes first, or it would report the deaths of its children.
-        signal::kill(victim, SIGKILL).unwrap();
         signal::kill(-victim, SIGKILL).unwrap();
         let end = process::wait(victim).unwrap();
         assert!(matches!(end, Status::Killed(SIGKILL) | Status::SUCCESS), "a victim: {end:?}");

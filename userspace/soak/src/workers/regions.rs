@@ -3,13 +3,14 @@
 
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::SeqCst;
+use core::time::Duration;
 
 use pagoda_dvmt::server::{Placement, Translated};
 use pagoda_dvmt::{Cuckoo, Flat, FrameName, FrameSource, Hash, Radix, Scheme};
 use pagoda_runtime::memory::{Memory, PAGE_SIZE};
 use pagoda_runtime::region::{FRAME_ACCESSED, FRAME_DIRTY, Token};
 use pagoda_runtime::thread::Thread;
-use pagoda_runtime::{Errno, Result};
+use pagoda_runtime::{Errno, Result, time};
 
 use crate::round::Round;
 use crate::tally::Tally;
@@ -53,10 +54,13 @@ struct Shared {
 }
 
 pub fn work(mut round: Round) {
-    let shared = match Shared::new(&mut round) {
-        // `dvmt` is off just now.
-        Err(Errno::EPERM) => return round.step(),
-        made => Arc::new(made.unwrap()),
+    let shared = loop {
+        match Shared::new(&mut round) {
+            // `dvmt` is off just now.
+            Err(Errno::EPERM) if round.is_over() => return round.step(),
+            Err(Errno::EPERM) => time::sleep(Duration::from_millis(20)),
+            made => break Arc::new(made.unwrap()),
+        }
     };
     let threads = [0, 1].map(|seat| {
         let shared = shared.clone();
