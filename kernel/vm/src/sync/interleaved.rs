@@ -59,6 +59,10 @@ impl<T, R: RelaxStrategy> SpinMutex<T, R> {
         Self { lock: mutex::SpinMutex::new(value), word: OnceLock::new() }
     }
 
+    pub fn try_lock(&self) -> Option<SpinMutexGuard<'_, T>> {
+        self.attempt(|| self.lock.try_lock())
+    }
+
     pub fn lock(&self) -> SpinMutexGuard<'_, T> {
         self.spin::<R, _>(|| self.lock.try_lock())
     }
