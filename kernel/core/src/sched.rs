@@ -5,6 +5,9 @@
 //! block next; if this one does not, the next tick moves the thread. Each tick pushes a waiting
 //! thread to a CPU with less to do, and a CPU that runs out of work steals some.
 //!
+//! A thread that has used up a time slice since it last blocked is *greedy*. Its slice ends as soon
+//! as another thread wakes on its CPU, so those that mostly wait do not queue behind it.
+//!
 //! No CPU holds two queues' locks, and only a thread's affinity is locked inside one. Sleeping is
 //! a handshake on sequentially consistent atomics: a CPU sets `sleeping` and then reads `waiting`;
 //! whoever queues a thread raises `waiting` and then reads `sleeping`, and interrupts if it is set.
@@ -49,6 +52,8 @@ struct Cpu {
     busy: AtomicBool,
     sleeping: AtomicBool,
     slice_end: AtomicU64,
+    /// Its thread is greedy, and no wake-up has ended the slice yet.
+    gives_way: AtomicBool,
     member_turns: AtomicUsize,
     idle: Once<Arc<Thread>>,
 }
@@ -60,6 +65,7 @@ static CPUS: [Cpu; MAX_CPUS] = [const {
         busy: AtomicBool::new(false),
         sleeping: AtomicBool::new(false),
         slice_end: AtomicU64::new(0),
+        gives_way: AtomicBool::new(false),
         member_turns: AtomicUsize::new(0),
         idle: Once::new(),
     }
@@ -169,16 +175,27 @@ fn least_loaded(thread: &Thread) -> usize {
 
 pub(crate) fn admit(thread: Arc<Thread>, start: Start) {
     match start {
-        Start::Here => make_runnable(thread),
+        Start::Here => enqueue(place(&thread), thread),
         Start::Apart => enqueue(least_loaded(&thread), thread),
     }
 }
 
-/// Queues a thread that the caller has claimed.
-pub(crate) fn make_runnable(thread: Arc<Thread>) {
+fn place(thread: &Thread) -> usize {
     let last = thread.last_cpu();
     let stays = CPUS[last].load() <= usize::from(last == Native::cpu()) && thread.may_run_on(last);
-    enqueue(if stays { last } else { least_loaded(&thread) }, thread);
+    if stays { last } else { least_loaded(thread) }
+}
+
+/// Queues a thread that the caller has claimed.
+pub(crate) fn make_runnable(thread: Arc<Thread>) {
+    let index = place(&thread);
+    enqueue(index, thread);
+    let cpu = &CPUS[index];
+    // If that CPU has just switched, a slice ends early, which does no harm.
+    if cpu.gives_way.load(Relaxed) && cpu.gives_way.swap(false, Relaxed) {
+        cpu.slice_end.store(0, SeqCst);
+        if index == Native::cpu() { time::interrupt_by(time::now()) } else { poke(index) }
+    }
 }
 
 /// Queues a thread that has just left this CPU, or its queue, and can still run.
@@ -194,6 +211,7 @@ fn next_in_line() -> Option<Arc<Thread>> {
         let thread = CPUS[here].take_member().or_else(|| CPUS[here].take(|_| true))?;
         if thread.may_run_on(here) {
             CPUS[here].slice_end.store(time::now() + TIME_SLICE, Relaxed);
+            CPUS[here].gives_way.store(thread.is_greedy.load(Relaxed), Relaxed);
             return Some(thread);
         }
         requeue(thread);
@@ -208,6 +226,8 @@ fn switch_away(leave: Leave) {
 /// Blocks `current` until it is woken. Wakes `successor` too, on this CPU if it may run here.
 #[inline]
 pub(crate) fn park(current: &Thread, successor: Option<Arc<Thread>>) {
+    current.is_greedy.store(false, Relaxed);
+    CPUS[Native::cpu()].gives_way.store(false, Relaxed);
     match successor.filter(|successor| successor.claim()) {
         Some(successor) if successor.may_run_on(Native::cpu()) => switch_to(successor, Leave::Park),
         elsewhere => {
@@ -224,6 +244,7 @@ pub(crate) fn park(current: &Thread, successor: Option<Arc<Thread>>) {
 }
 
 pub(crate) fn exit() -> ! {
+    CPUS[Native::cpu()].gives_way.store(false, Relaxed);
     switch_away(Leave::Exit);
     unreachable!("a buried thread ran")
 }
@@ -284,10 +305,12 @@ fn tick() {
 
 /// Leaves this CPU if the thread's time is up or it may no longer run here.
 fn reschedule() {
-    let here = Native::cpu();
-    if !thread::current().may_run_on(here) {
+    let (here, current) = (Native::cpu(), thread::current());
+    if !current.may_run_on(here) {
         switch_away(Leave::Yield);
     } else if time::now() >= CPUS[here].slice_end.load(Relaxed) {
+        current.is_greedy.store(true, Relaxed);
+        CPUS[here].gives_way.store(true, Relaxed);
         yield_now();
     }
 }
