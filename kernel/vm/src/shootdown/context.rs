@@ -210,6 +210,7 @@ impl<M: Machine> Context<M> {
     }
 
     /// Whether the changes after version `from`, up to `to`, are few enough to apply one by one.
+    #[inline]
     pub(super) fn is_near(&self, from: u64, to: u64) -> bool {
         to - from < LOG_LEN
             && self.changes(from, to).map(Change::page_count).sum::<usize>() <= TARGETED_PAGES

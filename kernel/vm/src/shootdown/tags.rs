@@ -66,7 +66,10 @@ impl<M: Machine> Tlb<M> {
         if let Some((previous, _)) = self.current.replace((context.clone(), tag)) {
             previous.part(cpu);
         }
-        self.sweep();
+        // Whoever publishes a later version sees this CPU active (L6).
+        if context.caught_up(cpu) < version || self.recheck_globals {
+            self.sweep();
+        }
     }
 
     #[inline]
