@@ -293,6 +293,35 @@ fn d3_exactly_the_changes_to_its_page_overtake_an_answer() {
 }
 
 #[test]
+fn d3_what_a_translator_inserts_for_a_miss_is_part_of_its_answer() {
+    explore("dvmt=on", || {
+        alone(0, || {
+            let (space, token) = (pagoda_vm::Space::new().unwrap(), Token::new(RW).unwrap());
+            let frame = token.grant(1, || true).unwrap();
+            let (region, page) =
+                Region::create(&space, token, Arc::new(()), 128 * PAGE_SIZE).unwrap();
+            let fault = PageFault { address: page, access: Rights::READ };
+            let (far, [first, second]) = (page + 100 * PAGE_SIZE, [Asker(1), Asker(2)]);
+
+            let overtaken = region.begin_miss(fault, first).unwrap();
+            region.flush(VirtRange::new(page, 128 * PAGE_SIZE), None);
+            let later = region.begin_miss(fault, second).unwrap();
+            region.insert(far, frame, RW, Some(first)).unwrap();
+            region.insert(page, frame.offset(1), RW, Some(first)).unwrap();
+            region.insert_hint(page, 1, frame, Some(first)).unwrap();
+            assert_eq!((read(&space, far), region.look_up_hint(page)), (None, None));
+            assert_eq!([overtaken.is_overtaken(), later.is_overtaken()], [true, false]);
+
+            region.insert(far, frame, RW, Some(second)).unwrap();
+            region.insert_hint(page, 1, frame, Some(second)).unwrap();
+            assert_eq!((read(&space, far), region.look_up_hint(page)), (Some(0), Some((1, frame))));
+            region.insert(page, frame, RW, Some(Asker(3))).unwrap();
+            assert!(later.is_overtaken());
+        });
+    });
+}
+
+#[test]
 fn d7_a_write_meets_the_eviction_of_its_frame() {
     explore("swap_ram_mib=1", || {
         crate::world::attach_swap::<X86>();

@@ -119,7 +119,8 @@ impl<P: Processor> Driver<P> {
         let page = mapped.pages.start + page;
         let is_valid = self.with_translation(region, page, |_| ()).is_some()
             && self.resolve(mapped.token, name).is_some();
-        let accepted = self.call(|| mapped.region.insert_hint(address(page), level, name)).is_ok();
+        let accepted =
+            self.call(|| mapped.region.insert_hint(address(page), level, name, None)).is_ok();
         let found = self.call(|| mapped.region.look_up_hint(address(page)));
         let is_found = found.is_some_and(|it| it.0 < level || it == (level, name));
         let is_stale = found.is_some_and(|it| self.resolve(mapped.token, it.1).is_none());

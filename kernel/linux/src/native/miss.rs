@@ -63,6 +63,7 @@ pub fn serve(
     };
     let (frame, rights, pages) = match answer {
         Answer::Retry => return Ok(Ok(())),
+        Answer::Refuse if pending.is_overtaken() => return Ok(Ok(())),
         Answer::Refuse => return Err(Unresolved::Denied),
         Answer::Insert { frame, rights, pages } => (frame, rights, pages as usize),
     };

@@ -92,7 +92,8 @@ pub fn flush(task: &Task, region: usize, start: VirtAddr, len: usize) -> Result<
 
 pub fn insert_hint(task: &mut Task, [region, address, level, name]: [usize; 4]) -> Result<usize> {
     let region = task.files.handle::<Region>(region)?;
-    region.insert_hint(VirtAddr(address), level, task.read(VirtAddr(name))?).map_err(refusal)?;
+    let name = task.read(VirtAddr(name))?;
+    region.insert_hint(VirtAddr(address), level, name, translating_for(task)).map_err(refusal)?;
     Ok(0)
 }
 

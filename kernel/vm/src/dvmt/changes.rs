@@ -1,7 +1,9 @@
 //! A region's unanswered misses, and the flushes and inserts that have overtaken them.
 //!
 //! An answer is inserted some time after the translator has looked it up. If the page has been
-//! flushed or given another frame since the miss, the answer is dropped (D3).
+//! flushed or given another frame since the miss, the answer is dropped (D3). So are the inserts and
+//! hints that the translator makes for the miss. Those overtake nothing themselves, or two
+//! translators could undo each other's for ever.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -30,6 +32,8 @@ struct Open {
     first_page: usize,
     /// A bit for each page that the answer could cover.
     overtaken: u64,
+    /// Whether any other page has changed.
+    overtaken_elsewhere: bool,
 }
 
 const _: () = assert!(MAX_ANSWER_PAGES <= u64::BITS as usize);
@@ -43,8 +47,16 @@ impl<M: Machine> Region<M> {
     pub fn begin_miss(self: &Arc<Self>, fault: PageFault, asker: Asker) -> Result<PendingMiss<M>> {
         let mut misses = self.changes.0.lock();
         misses.try_reserve(1)?;
-        misses.push(Open { asker, first_page: fault.address.page_number(), overtaken: 0 });
+        let first_page = fault.address.page_number();
+        misses.push(Open { asker, first_page, overtaken: 0, overtaken_elsewhere: false });
         Ok(PendingMiss { region: self.clone(), fault, asker })
+    }
+}
+
+impl<M: Machine> PendingMiss<M> {
+    /// Whether the translator's verdict, whatever it is, may be out of date.
+    pub fn is_overtaken(&self) -> bool {
+        self.region.changes.overtook(self.asker, self.fault.address)
     }
 }
 
@@ -68,16 +80,30 @@ impl<M: Machine> Changes<M> {
             let below = |page: usize| {
                 !u64::MAX.unbounded_shl(page.saturating_sub(miss.first_page).min(64) as u32)
             };
-            miss.overtaken |=
-                below(range.end.0.div_ceil(PAGE_SIZE)) & !below(range.start.page_number());
+            let (first, end) = (range.start.page_number(), range.end.0.div_ceil(PAGE_SIZE));
+            miss.overtaken |= below(end) & !below(first);
+            miss.overtaken_elsewhere |= first < miss.first_page || end > miss.first_page + 64;
         }
     }
 
     #[inline]
+    fn latest(&self, asker: Asker, test: impl FnOnce(&Open) -> bool) -> bool {
+        self.0.lock().iter().rfind(|miss| miss.asker == asker).is_some_and(test)
+    }
+
+    pub fn is_waiting(&self, asker: Asker) -> bool {
+        self.latest(asker, |_| true)
+    }
+
+    #[inline]
     pub fn overtook(&self, asker: Asker, page: VirtAddr) -> bool {
-        self.0.lock().iter().rfind(|miss| miss.asker == asker).is_some_and(|miss| {
-            let ahead = page.page_number().wrapping_sub(miss.first_page);
-            ahead < 64 && miss.overtaken >> ahead & 1 != 0
+        self.latest(asker, |miss| match page.page_number().wrapping_sub(miss.first_page) {
+            ahead @ ..64 => miss.overtaken >> ahead & 1 != 0,
+            _ => miss.overtaken_elsewhere,
         })
+    }
+
+    pub fn overtook_anything(&self, asker: Asker) -> bool {
+        self.latest(asker, |miss| miss.overtaken != 0 || miss.overtaken_elsewhere)
     }
 }

@@ -9,7 +9,7 @@ use pagoda_abi::calls::{FrameName, HINT_LEVEL_BITS, HINT_LEVELS};
 use pagoda_abi::counters::Counter;
 use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
 
-use super::Region;
+use super::{Asker, Region};
 use crate::{Error, Machine, Result};
 
 const SETS: usize = 16;
@@ -57,17 +57,27 @@ impl<M: Machine> Region<M> {
     }
 
     /// The paper's `insertPWC`. [`Error::Denied`] unless the token holds the frame.
-    pub fn insert_hint(&self, address: VirtAddr, level: usize, name: FrameName) -> Result<()> {
+    pub fn insert_hint(
+        &self,
+        address: VirtAddr,
+        level: usize,
+        name: FrameName,
+        made_for: Option<Asker>,
+    ) -> Result<()> {
         let space = self.space.upgrade().ok_or(Error::Unmapped)?;
         if !(1..=HINT_LEVELS).contains(&level) || !self.holds(&space.layout.read(), address) {
             return Err(Error::Invalid);
         }
         let pool = self.token.pool.state.lock();
+        let mut hints = self.hints.lock();
+        if made_for.is_some_and(|asker| self.changes.overtook_anything(asker)) {
+            return Ok(());
+        }
         if self.token.rights().is_empty() || !pool.holds(name) {
             space.count(Counter::DvmtRefused, 1);
             return Err(Error::Denied);
         }
-        self.hints.lock().insert(self.page_index(address), level, name);
+        hints.insert(self.page_index(address), level, name);
         Ok(())
     }
 
@@ -81,10 +91,10 @@ impl<M: Machine> Region<M> {
         self.hints.lock().covering(self.page_index(address)).find(|&(_, name)| pool.holds(name))
     }
 
-    pub(super) fn flush_hints(&self, range: VirtRange) {
+    pub(super) fn flush_hints(&self, hints: &mut Hints, range: VirtRange) {
         if !range.is_empty() && range.end > self.start() {
             let last = self.page_index(range.end - 1);
-            self.hints.lock().flush(self.page_index(range.start)..last + 1);
+            hints.flush(self.page_index(range.start)..last + 1);
         }
     }
 }

@@ -122,15 +122,19 @@ impl<M: Machine> Region<M> {
         made_for: Option<Asker>,
     ) -> Result<()> {
         let space = self.space.upgrade().ok_or(Error::Unmapped)?;
-        let end = VirtAddr(address.0.saturating_add(1));
-        self.changes.record(VirtRange { start: address.align_down(PAGE_SIZE), end }, made_for);
-        self.insert_one(&space, address, name, rights, (made_for, Rights::empty()))?;
         let page = address.align_down(PAGE_SIZE);
+        let made_for = made_for.filter(|&asker| self.changes.is_waiting(asker));
+        if made_for.is_none() {
+            let end = VirtAddr(address.0.saturating_add(1));
+            self.changes.record(VirtRange { start: page, end }, None);
+        }
+        let inserted = self.insert_one(&space, page, name, rights, (made_for, Rights::empty()));
         if made_for.is_some_and(|asker| self.changes.overtook(asker, page)) {
             // This insert was dropped, and what it was to replace must not stay either.
             self.evict_where(|found, _| found == page);
+            return Ok(());
         }
-        Ok(())
+        inserted
     }
 
     /// Inserts a translation that allows `miss`, unless a change has overtaken it. Up to `pages - 1`
@@ -147,7 +151,7 @@ impl<M: Machine> Region<M> {
         if let Err(error) = self.insert_one(&space, page, first, rights, (asker, miss.fault.access))
         {
             // The old frame may have been revoked too, and then the answer was no lie.
-            return if self.changes.overtook(miss.asker, page) { Ok(()) } else { Err(error) };
+            return if miss.is_overtaken() { Ok(()) } else { Err(error) };
         }
         // One instruction can need several pages, whose answers must not push each other out.
         for ahead in 1..pages.min(MAX_ANSWER_PAGES).min(self.capacity / 4) {
@@ -226,8 +230,11 @@ impl<M: Machine> Region<M> {
 
     /// Drops the translations and hints in `range`: the paper's user-requested shootdown.
     pub fn flush(&self, range: VirtRange, made_for: Option<Asker>) {
+        // No miss may begin after the record and still find a hint from before it.
+        let mut hints = self.hints.lock();
         self.changes.record(range, made_for);
-        self.flush_hints(range);
+        self.flush_hints(&mut hints, range);
+        drop(hints);
         self.evict_where(|page, _| range.overlaps(VirtRange::new(page, PAGE_SIZE)));
     }
 
