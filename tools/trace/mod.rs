@@ -105,6 +105,7 @@ struct Trace {
 impl Trace {
     fn decode(command: String, cpus: u64, records: &[u8]) -> Result<Self> {
         let mut trace = Self { command, cpus, ..Self::default() };
+        let mut names = Vec::new();
         for bytes in records.chunks(size_of::<Record>()) {
             let record = Record::read_from_bytes(bytes).ok();
             let decoded = record.and_then(|record| Some((record, record.event()?)));
@@ -116,14 +117,16 @@ impl Trace {
             match &*event.name {
                 "frames" => trace.memory.push(event),
                 "dropped" => *trace.dropped.entry(cpu).or_default() += event.number("events"),
-                "name" => {
-                    let name = format!("{} {}", event.word("name"), event.number("pid"));
-                    trace.names.insert(space, name.trim_start().into());
-                }
+                "name" => names.push(event),
                 _ => trace.events.push(event),
             }
         }
         trace.events.sort_by_key(|event| event.time);
+        // The child of a `vfork` names its parent's address space too, but earlier.
+        names.sort_by_key(|event| event.time);
+        trace.names.extend(names.iter().map(|it| {
+            (it.space, format!("{} {}", it.word("name"), it.number("pid")).trim_start().into())
+        }));
         Ok(trace)
     }
 
@@ -141,7 +144,12 @@ impl Trace {
     }
 
     fn epochs(&self) -> Vec<Span<'_>> {
-        self.spans("epoch", &["reclaim"], |event| (event.space, event.number("version")))
+        let first_kept = |cpu: &u64| self.events.iter().find(|event| event.cpu == *cpu);
+        let whole_from = self.dropped.keys().filter_map(first_kept).map(|event| event.time).max();
+        let mut epochs = self.spans("epoch", &["reclaim"], |it| (it.space, it.number("version")));
+        // Another CPU may have ended one, and overwritten the news.
+        epochs.retain(|it| it.until < self.end() || Some(it.from.time) >= whole_from);
+        epochs
     }
 
     /// From each `start` to the next of `ends` with the same key, or else to the end of the trace.
@@ -192,6 +200,7 @@ mod tests {
             (9000, 0, 7, Typed::Reclaim { version: 4, pages: 1 }),
             (9500, 0, 7, Typed::Leave {}),
             (9600, 0, 7, Typed::Name { pid: 2, name: *b"<b>\"x\"\0\0\0\0\0\0\0\0\0\0" }),
+            (7000, 1, 7, Typed::Name { pid: 3, name: *b"vforked\0\0\0\0\0\0\0\0\0" }),
             (8000, 1, 7, Typed::Sweep { from: 3, to: 4 }),
             (9900, 1, 0, Typed::Tick {}),
             (5000, 0, 0, Typed::Frames { first: 256, count: 1000, owner: Owner::Free }),
@@ -219,7 +228,8 @@ mod tests {
     fn other_files_are_refused() {
         let newer = FORMAT_1.replace("\"format_version\":1", "\"format_version\":2");
         let huge = FORMAT_1.replace("\"cpus\":2", "\"cpus\":4000000000");
-        for text in ["", "{}", "[1]", &FORMAT_1[..200], &newer, &huge] {
+        let stray = FORMAT_1.replace("\"tid\":2", "\"tid\":18446744073709551615");
+        for text in ["", "{}", "[1]", &FORMAT_1[..200], &newer, &huge, &stray] {
             assert!(perfetto::parse(text).is_err(), "{text}");
         }
         assert!(Trace::decode(String::new(), 1, &[0xff; 40]).is_err());

@@ -25,13 +25,16 @@ fn story(trace: &Trace) -> Option<(u64, String)> {
     let ended = trace.epochs().into_iter().filter(|epoch| epoch.until < trace.end());
     let Span { from, until } = ended.max_by_key(|epoch| epoch.until - epoch.from.time)?;
     let version = from.number("version");
-    let mut before = trace.events.iter().filter(|it| it.time <= from.time && it.cpu == from.cpu);
-    let first = before.rfind(|it| it.name == "unmap" && it.space == from.space).unwrap_or(from);
+    let before = trace.events.iter().filter(|it| it.time < from.time && it.cpu == from.cpu);
+    // A lazy discard begins an epoch with no unmap.
+    let first = before.rev().find(|it| it.name != "sweep").filter(|it| it.name == "unmap");
+    let first = first.unwrap_or(from);
     let belongs = |event: &&Event| {
         let is_its = match &*event.name {
-            "sweep" => (event.number("from") + 1..=event.number("to")).contains(&version),
+            "sweep" => event.number("from") < version && version <= event.number("to"),
             "epoch" | "reclaim" => event.number("version") == version,
             "interrupt" | "broadcast" | "leave" => true,
+            "survey" => return (first.time..=until).contains(&event.time),
             _ => *event == first,
         };
         is_its && event.space == from.space && (first.time..=until).contains(&event.time)

@@ -91,7 +91,7 @@ pub fn parse(text: &str) -> Result<Trace> {
                 .collect(),
         };
         trace.events.sort_by_key(|event| event.time);
-        Some(trace)
+        trace.events.iter().all(|event| event.cpu < trace.cpus).then_some(trace)
     };
     trace().context("it is damaged")
 }

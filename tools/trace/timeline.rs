@@ -41,7 +41,7 @@ impl Scale {
 }
 
 fn top(cpu: u64, row: usize) -> u64 {
-    cpu.saturating_mul(CPU).saturating_add(AXIS + row as u64 * ROW)
+    AXIS + cpu * CPU + row as u64 * ROW
 }
 
 fn svg(trace: &Trace, width: f64, body: &str) -> String {

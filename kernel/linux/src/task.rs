@@ -103,8 +103,8 @@ impl Task {
                 Trap::PageFault(fault) => self.serve_fault(fault),
                 Trap::Exception(exception) => self.serve_exception(exception),
                 Trap::Interrupt(interrupt) => {
-                    trace::survey_memory();
                     sched::on_interrupt(interrupt);
+                    trace::survey_memory();
                 }
             }
         }

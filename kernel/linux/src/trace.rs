@@ -1,5 +1,7 @@
 //! What a trace needs to know of processes, and handing it to init.
 
+use alloc::sync::Arc;
+
 use pagoda_abi::trace::{Event, Record};
 use pagoda_core::{Space, vm};
 use pagoda_hal::VirtAddr;
@@ -15,12 +17,12 @@ pub fn name(process: &Process, space: &Space) {
     space.trace(|| Event::Name { pid: process.pid, name: process.name().0 });
 }
 
-fn named_spaces() -> impl Iterator<Item = alloc::sync::Arc<Space>> {
-    let images = process::all().into_iter().flatten().filter_map(|it| Some((it.image()?, it)));
-    images.map(|(image, process)| {
+fn named_spaces() -> Option<impl Iterator<Item = Arc<Space>>> {
+    let images = process::all().ok()?.into_iter().filter_map(|it| Some((it.image()?, it)));
+    Some(images.map(|(image, process)| {
         name(&process, &image.space);
         image.space
-    })
+    }))
 }
 
 /// Called at interrupts and exits, with no lock held.
@@ -36,7 +38,7 @@ pub fn take(task: &mut Task, to: VirtAddr, capacity: usize) -> Result<usize> {
         return Err(Errno::EPERM);
     }
     if is_tracing() {
-        named_spaces().for_each(drop);
+        named_spaces().into_iter().flatten().for_each(drop);
     }
     for count in 0..capacity {
         let Some(record) = vm().take_trace_record() else { return Ok(count) };

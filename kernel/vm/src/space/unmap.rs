@@ -25,10 +25,10 @@ impl<M: Machine> Space<M> {
     }
 
     pub(super) fn unmap_locked(&self, layout: &mut Layout<M>, range: VirtRange) -> Result<()> {
-        self.trace(|| Event::Unmap { address: range.start.0, pages: range.page_count() });
         let lazy = !self.policy().contains(Policy::STRICT_UNMAP) && layout.may_be_lazy(range);
         let mut invalidation = Invalidation::new(&self.context, Counter::IpiUnmap);
         layout.remove(range, &mut invalidation)?;
+        self.trace(|| Event::Unmap { address: range.start.0, pages: range.page_count() });
         layout.complete(range, invalidation, lazy);
         self.reservations.release(range);
         self.count(Counter::Unmaps, 1);

@@ -8,7 +8,7 @@ use alloc::sync::Arc;
 use core::ops::Range;
 
 use pagoda_abi::trace::{Event, Owner, Record};
-use pagoda_hal::Pfn;
+use pagoda_hal::{LEAF_ENTRIES, Pfn};
 
 use crate::table::user_range;
 use crate::{Machine, Result, Space, Vm, boxed_slice};
@@ -24,7 +24,7 @@ pub(super) struct Survey {
     first: Pfn,
     cells: Box<[Cell]>,
     time: u64,
-    /// The frames that were free when a survey was first considered, and when one was last taken.
+    /// The frames that were free at the first survey, and at the last.
     free: Option<(usize, usize)>,
     /// How many cells have been read out.
     taken: usize,
@@ -39,14 +39,11 @@ impl Survey {
         Ok(survey)
     }
 
-    /// Each survey needs a sixteenth more use than the last, so together they cost a few of the largest.
-    fn is_due(&mut self, free: usize) -> bool {
-        let (at_first, at_last) = self.free.unwrap_or((free, free + 1));
-        let is_due = free + at_first.saturating_sub(at_last) / 16 < at_last;
-        if is_due {
-            self.free = Some((at_first, free));
-        }
-        is_due
+    /// A survey visits all of RAM, so use must have grown by a sixteenth, and by a 4,096th of RAM.
+    fn is_due(&self, free: usize) -> bool {
+        self.free.is_none_or(|(at_first, at_last)| {
+            free + (at_first.saturating_sub(at_last) / 16).max(self.cells.len() / 4096) < at_last
+        })
     }
 
     fn paint_all(&mut self, frames: Range<Pfn>, owner: Owner) {
@@ -96,19 +93,26 @@ impl Survey {
 
 impl<M: Machine> Vm<M> {
     /// Maps memory anew if more of it is in use than at any survey so far. No lock may be held.
-    pub fn survey_at_peak<I: Iterator<Item = Arc<Space<M>>>>(&self, spaces: impl FnOnce() -> I) {
+    pub fn survey_at_peak<I: Iterator<Item = Arc<Space<M>>>>(
+        &self,
+        spaces: impl FnOnce() -> Option<I>,
+    ) {
         let Some(tracer) = self.tracer.get() else { return };
         let Some(mut survey) = tracer.survey.try_lock() else { return };
-        if survey.taken > 0 || !survey.is_due(M::frames().free()) {
-            return;
-        }
+        let free = M::frames().free();
+        let is_wanted = survey.taken == 0 && survey.is_due(free);
+        let Some(spaces) = is_wanted.then(spaces).flatten() else { return };
+        survey.free = Some((survey.free.map_or(free, |(at_first, _)| at_first), free));
         survey.time = (tracer.clock)();
         super::trace::<M>(0, || Event::Survey {});
-        let present = survey.cells.iter_mut().filter(|cell| cell.owner != Owner::Absent);
-        present.for_each(|cell| *cell = Cell { owner: Owner::Kernel, space: 0 });
+        for cells in survey.cells.chunks_mut(LEAF_ENTRIES) {
+            let present = cells.iter_mut().filter(|cell| cell.owner != Owner::Absent);
+            present.for_each(|cell| *cell = Cell { owner: Owner::Kernel, space: 0 });
+            self.sweep();
+        }
         M::frames().for_each_free(|frames| survey.paint_all(frames, Owner::Free));
         self.epochs.for_each_frame(|frame| survey.paint(frame, Owner::Quarantined, 0));
-        spaces().for_each(|space| survey.paint_space(&space));
+        spaces.for_each(|space| survey.paint_space(&space));
         self.frame_ids.for_each_frame(|frame| survey.paint(frame, Owner::Granted, 0));
     }
 }
