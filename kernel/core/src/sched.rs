@@ -144,9 +144,13 @@ fn tick_period(cpu: &Cpu) -> u64 {
 /// Interrupts `cpu`, unless it is the caller's, to make it look at its queue and its thread.
 pub(crate) fn poke(cpu: usize) {
     if cpu != Native::cpu() {
-        vm().count(Counter::IpiReschedule, 1);
-        Native::interrupt(cpu, Ipi::Reschedule);
+        interrupt(cpu);
     }
+}
+
+fn interrupt(cpu: usize) {
+    vm().count(Counter::IpiReschedule, 1);
+    Native::interrupt(cpu, Ipi::Reschedule);
 }
 
 fn enqueue(index: usize, thread: Arc<Thread>) {
@@ -194,7 +198,8 @@ pub(crate) fn make_runnable(thread: Arc<Thread>) {
     // If that CPU has just switched, a slice ends early, which does no harm.
     if cpu.gives_way.load(Relaxed) && cpu.gives_way.swap(false, Relaxed) {
         cpu.slice_end.store(0, SeqCst);
-        if index == Native::cpu() { time::interrupt_by(time::now()) } else { poke(index) }
+        // This CPU too: the caller may hold locks, and the interrupt comes in user mode.
+        interrupt(index);
     }
 }
 

@@ -18,6 +18,7 @@ mod ipc;
 mod policy;
 mod region;
 mod reserve;
+mod scheduler;
 mod server;
 mod settings;
 mod support;
@@ -43,6 +44,7 @@ const MODULES: &[(&str, &[Case])] = &[
     ("granted_swap", granted_swap::CASES),
     ("policy", policy::CASES),
     ("reserve", reserve::CASES),
+    ("scheduler", scheduler::CASES),
     ("settings", settings::CASES),
     ("zygote", zygote::CASES),
 ];
