@@ -1,4 +1,4 @@
-//! `pagoda lab`: the exercises in labs/. Each is done in a copy of the source, its [`Folder`].
+//! `pagoda lab`: the exercises in labs/. Each is done in a copy of the source.
 
 mod folder;
 
