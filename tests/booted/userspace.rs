@@ -60,7 +60,7 @@ const BAD_LINES: &[(&str, &str)] = &[
 const SMALL: &str = "--mem 192M";
 
 pub fn add(suite: &mut Suite) {
-    for module in ["ipc", "region", "server", "policy", "reserve", "settings"] {
+    for module in ["ipc", "region", "server", "policy", "reserve", "scheduler", "settings"] {
         suite.test(format!("selftest::{module}"), move || {
             run(SMALL, "selftest").args([module]).succeeds().passes_tap();
         });
