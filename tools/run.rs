@@ -63,12 +63,6 @@ pub struct Outcome {
     pub elapsed: Duration,
 }
 
-impl Outcome {
-    pub fn counter(&self, name: &str) -> Option<u64> {
-        self.counters.iter().find(|(key, _)| key == name).map(|&(_, value)| value)
-    }
-}
-
 #[derive(Debug)]
 pub struct Captured {
     pub outcome: Outcome,

@@ -103,7 +103,7 @@ fn rustdoc(arch: Option<Arch>, flag: Option<&str>) -> Result<Command> {
     };
     // The variable would replace the flags that find a target built from source.
     command.env_remove("RUSTDOCFLAGS").arg(format!("--config={table}.rustdocflags=['-Dwarnings']"));
-    command.arg("--no-deps").args(flag);
+    command.args(["--no-deps", "--keep-going"]).args(flag);
     Ok(command)
 }
 

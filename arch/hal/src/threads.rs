@@ -10,14 +10,13 @@ pub trait Threads {
     /// The default is only a place for [`Threads::switch`] to save a thread that runs no user code.
     type KernelContext: Default + Send;
 
-    /// A context that calls `entry(argument)` when it is first switched to.
+    /// A context that calls `entry` when it is first switched to.
     ///
     /// # Safety
     /// The stack below `stack_top` is the new thread's alone.
     unsafe fn new_kernel_context(
         stack_top: *mut u8,
-        entry: extern "C" fn(usize) -> !,
-        argument: usize,
+        entry: extern "C" fn() -> !,
     ) -> Self::KernelContext;
 
     /// Saves the running thread in `from` and resumes `to`.

@@ -40,7 +40,7 @@ impl Execution {
     pub fn new(stack: Option<Stack>, space: Option<Arc<Space>>) -> Self {
         let context = stack.as_ref().map_or_else(Default::default, |stack| {
             // SAFETY: the stack is this thread's until it has left its CPU for good.
-            unsafe { Native::new_kernel_context(stack.top(), begin, 0) }
+            unsafe { Native::new_kernel_context(stack.top(), begin) }
         });
         let owned = UnsafeCell::new(Owned { context, stack, space });
         Self { owned, body: Lock::new(None) }
@@ -185,7 +185,7 @@ fn finish_switch() {
     }
 }
 
-extern "C" fn begin(_: usize) -> ! {
+extern "C" fn begin() -> ! {
     finish_switch();
     // A parked thread may be on no list, and this keeps its stack from being freed under it.
     let this = current();

@@ -27,14 +27,10 @@ impl Threads for Aarch64 {
     type FpuState = FpuState;
     type KernelContext = KernelContext;
 
-    unsafe fn new_kernel_context(
-        stack_top: *mut u8,
-        entry: extern "C" fn(usize) -> !,
-        argument: usize,
-    ) -> KernelContext {
+    unsafe fn new_kernel_context(stack_top: *mut u8, entry: extern "C" fn() -> !) -> KernelContext {
         // What `switch_stacks` pops: x19 to x30.
         let mut frame = [0; 12];
-        (frame[0], frame[1]) = (entry as usize, argument);
+        frame[0] = entry as usize;
         frame[11] = begin_thread as *const () as usize;
         let sp = (stack_top as usize & !15) - size_of_val(&frame);
         // SAFETY: the caller's promise.
@@ -147,5 +143,5 @@ unsafe extern "C" fn switch_stacks(save: *mut usize, resume: usize) {
 
 #[unsafe(naked)]
 unsafe extern "C" fn begin_thread() -> ! {
-    naked_asm!("mov x0, x20", "blr x19", "udf #0")
+    naked_asm!("blr x19", "udf #0")
 }

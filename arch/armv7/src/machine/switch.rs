@@ -27,14 +27,10 @@ impl Threads for Armv7 {
     type FpuState = FpuState;
     type KernelContext = KernelContext;
 
-    unsafe fn new_kernel_context(
-        stack_top: *mut u8,
-        entry: extern "C" fn(usize) -> !,
-        argument: usize,
-    ) -> KernelContext {
+    unsafe fn new_kernel_context(stack_top: *mut u8, entry: extern "C" fn() -> !) -> KernelContext {
         // What `switch_stacks` pops: R4 to R11 and its return address.
         let begin = begin_thread as *const () as usize;
-        let frame = [entry as usize, argument, 0, 0, 0, 0, 0, 0, begin];
+        let frame = [entry as usize, 0, 0, 0, 0, 0, 0, 0, begin];
         let sp = (stack_top as usize & !7) - size_of_val(&frame);
         // SAFETY: the caller's promise.
         unsafe { ptr::write(sp as *mut _, frame) };
@@ -104,5 +100,5 @@ unsafe extern "C" fn switch_stacks(save: *mut usize, resume: usize) {
 
 #[unsafe(naked)]
 unsafe extern "C" fn begin_thread() -> ! {
-    naked_asm!("mov r0, r5", "blx r4", "udf #0")
+    naked_asm!("blx r4", "udf #0")
 }

@@ -27,10 +27,6 @@ impl Ram {
         Self { base, layout }
     }
 
-    pub fn frames(&self) -> usize {
-        self.layout.size() / PAGE as usize
-    }
-
     /// Where `len` bytes at `address` lie on the host.
     pub fn pointer(&self, address: u64, len: usize) -> *mut u8 {
         assert!(address as usize + len <= self.layout.size(), "{address:#x} is outside RAM");

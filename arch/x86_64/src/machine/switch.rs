@@ -29,13 +29,9 @@ impl Threads for X86_64 {
     type FpuState = FpuState;
     type KernelContext = KernelContext;
 
-    unsafe fn new_kernel_context(
-        stack_top: *mut u8,
-        entry: extern "C" fn(usize) -> !,
-        argument: usize,
-    ) -> KernelContext {
+    unsafe fn new_kernel_context(stack_top: *mut u8, entry: extern "C" fn() -> !) -> KernelContext {
         // What `switch_stacks` pops: R15, R14, R13, R12, RBX, RBP and its return address.
-        let frame = [0, 0, argument, entry as usize, 0, 0, begin_thread as *const () as usize];
+        let frame = [0, 0, 0, entry as usize, 0, 0, begin_thread as *const () as usize];
         let rsp = (stack_top as usize & !15) - size_of_val(&frame);
         // SAFETY: the caller's promise.
         unsafe { ptr::write(rsp as *mut _, frame) };
@@ -114,5 +110,5 @@ unsafe extern "C" fn switch_stacks(save: *mut usize, resume: usize) {
 
 #[unsafe(naked)]
 unsafe extern "C" fn begin_thread() -> ! {
-    naked_asm!("mov rdi, r13", "call r12", "ud2")
+    naked_asm!("call r12", "ud2")
 }
