@@ -1,6 +1,6 @@
 //! Tells the cost simulator what a QEMU plugin cannot see: the operands of MMU instructions.
 //!
-//! The plugin finds [`PAGODA_MARKS`] and [`pagoda_mark`] by name, and watches the function's stores.
+//! The plugin finds `PAGODA_MARKS` and `pagoda_mark` by name, and watches the function's stores.
 //! It answers [`offer`] by setting the first word. Until then, a [`mark`] is a load and a branch.
 #![allow(unsafe_code)]
 
@@ -8,7 +8,7 @@ use core::sync::atomic::AtomicUsize;
 
 use crate::PhysAddr;
 
-/// Each has a word of [`PAGODA_MARKS`], which takes the register's value.
+/// Each has a word of `PAGODA_MARKS`, which takes the register's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(usize)]
 pub enum Mark {

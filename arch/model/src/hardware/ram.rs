@@ -53,7 +53,7 @@ impl Ram {
         unsafe { self.pointer(address, len).copy_from(word.to_le_bytes()[..len].as_ptr(), len) };
     }
 
-    /// Whether [`BLANK`] is at `address`. Most of a table is.
+    /// Whether `BLANK` is at `address`. Most of a table is.
     #[inline]
     pub fn is_blank(&self, address: u64) -> bool {
         // SAFETY: as in `read`.

@@ -1,6 +1,6 @@
 //! Files: names, descriptors, pipes, sockets, terminals, devices and `/proc`.
 //!
-//! A [`FileTable`] maps descriptors to [`OpenFile`]s. Each of those refers to an `Inode`, and a
+//! A [`FileTable`] maps descriptors to `OpenFile`s. Each of those refers to an `Inode`, and a
 //! regular file's inode to the `Object` that mappings use too. References point only that way and
 //! down the directory tree, so nothing outlives its last user.
 //!
