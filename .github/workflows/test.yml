@@ -9,7 +9,7 @@ jobs:
   test:
     runs-on: ubuntu-latest
     # Set-up installs Debian's packages, and the tests compare with Debian's kernel.
-    container: rust:1.95-bookworm
+    container: rust:1.95.0-bookworm
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
