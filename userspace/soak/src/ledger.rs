@@ -32,13 +32,8 @@ fn compare(word: &AtomicUsize, found: usize, expected: usize) {
 }
 
 impl Ledger {
-    /// `memory` holds zeros.
-    pub fn new(memory: Memory) -> Self {
-        Self { values: vec![0; memory.pages()], memory }
-    }
-
     pub fn anonymous(pages: usize) -> Self {
-        Self::new(Memory::anonymous(pages * PAGE_SIZE).unwrap())
+        Self { memory: Memory::anonymous(pages * PAGE_SIZE).unwrap(), values: vec![0; pages] }
     }
 
     pub fn pages(&self) -> usize {

@@ -41,7 +41,7 @@ fn lose_a_store(mut round: Round) {
 }
 
 fn keep_a_stale_page(mut round: Round) {
-    let [old, new] = [(); 2].map(|()| Memory::anonymous(trapdoor::PAGES * PAGE_SIZE).unwrap());
+    let [old, new] = [(); 2].map(|()| Memory::anonymous(trapdoor::BYTES).unwrap());
     let trapdoor = Trapdoor::new(&old);
     trapdoor.renew(&old, || {});
     trapdoor.renew(&new, || {});

@@ -5,7 +5,6 @@ use alloc::{vec, vec::Vec};
 use core::sync::atomic::Ordering::SeqCst;
 
 use pagoda_runtime::memory::{Memory, PAGE_SIZE};
-use pagoda_runtime::thread;
 
 use crate::round::Round;
 
@@ -35,14 +34,8 @@ impl<'a> Tally<'a> {
     }
 }
 
-/// For pages that nobody should be able to write just now.
-#[track_caller]
-pub fn assert_still(memory: &Memory) {
-    let total = || -> usize {
-        let seats = memory.words().chunks(PAGE_WORDS).flat_map(|page| &page[..SEATS]);
-        seats.fold(0, |total, word| total.wrapping_add(word.load(SeqCst)))
-    };
-    let before = total();
-    thread::yield_now();
-    assert_eq!(total(), before, "a store got through");
+/// Everyone's visits so far.
+pub fn total(memory: &Memory) -> usize {
+    let seats = memory.words().chunks(PAGE_WORDS).flat_map(|page| &page[..SEATS]);
+    seats.map(|word| word.load(SeqCst)).sum()
 }

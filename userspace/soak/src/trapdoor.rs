@@ -8,13 +8,21 @@ use core::ffi::c_void;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
 
+use pagoda_runtime::io::Fd;
 use pagoda_runtime::linux::{SIGBUS, SIGSEGV, siginfo_t};
-use pagoda_runtime::memory::{Memory, PAGE_SIZE};
+use pagoda_runtime::memory::{Memory, PAGE_SIZE, READ_WRITE};
 use pagoda_runtime::{eprintln, signal, thread};
 
 use crate::round::Round;
 
 pub const PAGES: usize = 8;
+pub const BYTES: usize = PAGES * PAGE_SIZE;
+
+/// Maps `file` privately, far from where the kernel puts mappings. So it has a leaf table to
+/// itself, and nothing takes its place while it is unmapped.
+pub fn map_apart(file: Fd) -> Memory {
+    Memory::file_at(0x1000_0000, file, 0, BYTES, READ_WRITE).unwrap()
+}
 
 pub struct Trapdoor {
     /// In memory that `fork` shares.

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use pagoda_runtime::io::{Fd, OwnedFd};
+use pagoda_runtime::io::OwnedFd;
 use pagoda_runtime::linux::{MADV_DONTNEED, MADV_REMOVE};
 use pagoda_runtime::memory::{Memory, PAGE_SIZE, READ_WRITE};
 
@@ -17,15 +17,19 @@ const PAGES: usize = 48;
 pub fn work(mut round: Round) {
     let tallied = Memory::shared(16 * PAGE_SIZE).unwrap();
     let truncated = calls::new_file(trapdoor::PAGES);
-    let vanishing = map_shared(*truncated, trapdoor::PAGES);
+    let vanishing = trapdoor::map_apart(*truncated);
+    calls::replace_with_file(&vanishing, *truncated);
     let trapdoor = Trapdoor::new(&vanishing);
+    // The readers share its table, unless they map it again.
+    trapdoor.peek(&vanishing, &mut round);
+    let readers_remap = round.dice.bool();
     let readers = [1, 2].map(|seat| {
         round.fork(|mut round| {
             let mut tally = Tally::new(&tallied, seat);
             round.repeat(|round| {
                 tally.visit(round);
                 trapdoor.peek(&vanishing, round);
-                if round.one_in(64) {
+                if readers_remap && round.one_in(64) {
                     calls::replace_with_file(&vanishing, *truncated);
                     tallied.discard().unwrap();
                 }
@@ -38,7 +42,7 @@ pub fn work(mut round: Round) {
         views.churn(round);
         trapdoor.renew(&vanishing, || {
             if round.dice.bool() {
-                vanishing.advise(bytes(&(0..trapdoor::PAGES)), MADV_REMOVE).unwrap();
+                vanishing.advise(0..trapdoor::BYTES, MADV_REMOVE).unwrap();
             } else {
                 calls::resize(*truncated, 0);
                 calls::resize(*truncated, trapdoor::PAGES);
@@ -46,12 +50,6 @@ pub fn work(mut round: Round) {
         });
     });
     readers.into_iter().for_each(reap);
-}
-
-fn map_shared(file: Fd, pages: usize) -> Memory {
-    let memory = Memory::anonymous(pages * PAGE_SIZE).unwrap();
-    calls::replace_with_file(&memory, file);
-    memory
 }
 
 /// One file, seen in three ways.
@@ -65,7 +63,9 @@ impl Views {
     fn new() -> Self {
         let file = calls::new_file(PAGES);
         let private = Memory::file(*file, PAGES * PAGE_SIZE, READ_WRITE).unwrap();
-        Self { shared: Ledger::new(map_shared(*file, PAGES)), private, file }
+        let shared = Ledger::anonymous(PAGES);
+        calls::replace_with_file(&shared.memory, *file);
+        Self { file, shared, private }
     }
 
     fn churn(&mut self, round: &mut Round) {
