@@ -47,6 +47,11 @@ image *arguments:
 report *arguments:
     @{{ pagoda }} report "$@"
 
+# Make the page of a saved trace
+[no-cd, no-exit-message]
+trace *arguments:
+    @{{ pagoda }} trace "$@"
+
 # Put two saved runs side by side
 [no-cd, no-exit-message]
 compare *arguments:

@@ -44,8 +44,16 @@ pub fn add(suite: &mut Suite) {
         let read = |name| fs::read(folder.path().join(name)).unwrap();
         assert!(read("ours") == read("sums"), "the programs differ");
     });
-    suite.on_x86("slow::apps::apache::serves_a_page", || {
-        let text = pagoda("bench apache --checked --boots 1").succeeds().output();
-        assert!(text.contains("time per request"));
-    });
+    // Each workload checks its own results.
+    for (name, figure) in [
+        ("apache", "time per request"),
+        ("memcached", "share of the values swapped"),
+        ("python", "time per worker"),
+        ("stress-ng", "futex"),
+    ] {
+        suite.on_x86(format!("lengthy::side_by_side::apps::{name}::as_a_benchmark"), move || {
+            let text = pagoda(&format!("bench {name} --checked --boots 1")).succeeds().output();
+            assert!(text.contains(figure));
+        });
+    }
 }

@@ -13,7 +13,7 @@
 #include <sys/time.h>
 #include <sys/un.h>
 
-enum { LINUX_CALLS = 470, OWN_BASE = 0x5000, OWN_CALLS = 0x40, CALLS = LINUX_CALLS + OWN_CALLS };
+enum { LINUX_CALLS = 470, OWN_BASE = 0x5000, OWN_CALLS = 0x90, CALLS = LINUX_CALLS + OWN_CALLS };
 enum { BATCH = 250, ARENA_PAGES = 8, SLOT = 128, NOBODY = 65534, HEADERS = 768 };
 
 static struct { atomic_long calls; atomic_char started, missing[CALLS], succeeded[CALLS]; } *tally;

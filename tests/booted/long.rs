@@ -25,7 +25,6 @@ const EVERYWHERE: &[&str] = &[
     "three_times_the_ram::four_cpus",
     "races::glibc::sixteen_cpus",
     "exhaustion::musl",
-    "apps::apache",
     "64_cpus",
     "pxe_",
 ];

@@ -20,6 +20,7 @@ mod harness;
 mod host;
 mod images;
 mod inspect;
+mod install;
 mod kernel;
 mod labs;
 mod lifetime;
@@ -66,6 +67,7 @@ fn add(suite: &mut Suite) {
     simulate::add(suite);
     bochs::add(suite);
     inspect::add(suite);
+    install::add(suite);
     trace::add(suite);
     debugger::add(suite);
     labs::add(suite);

@@ -1,4 +1,4 @@
-//! The benchmarks' counted targets. Each is met with its mechanism on and missed with it off.
+//! The benchmarks' counted targets, each beside what the mechanism's absence gives.
 
 use std::fs;
 

@@ -60,7 +60,9 @@ const BAD_LINES: &[(&str, &str)] = &[
 const SMALL: &str = "--mem 192M";
 
 pub fn add(suite: &mut Suite) {
-    for module in ["ipc", "region", "server", "policy", "reserve", "scheduler", "settings"] {
+    for module in
+        ["ipc", "region", "server", "policy", "reserve", "scheduler", "settings", "zygote"]
+    {
         suite.test(format!("selftest::{module}"), move || {
             run(SMALL, "selftest").args([module]).succeeds().passes_tap();
         });

@@ -196,6 +196,33 @@ static void a_fault_cannot_be_blocked_or_ignored(void) {
     KILLED(SIGSEGV, CHILD(catch_signal(SIGSEGV, record, 0); mask_signal(SIG_BLOCK, SIGSEGV); *(volatile int *)8 = 0));
 }
 
+static char alternate[64 << 10];
+
+static void leave_from_the_alternate_stack(int signal, siginfo_t *info, void *context) {
+    (void)signal, (void)info, (void)context;
+    stack_t current, none = {.ss_flags = SS_DISABLE};
+    CHECK((uintptr_t)&current - (uintptr_t)alternate < sizeof alternate);
+    CHECK(!sigaltstack(0, &current) && current.ss_flags == SS_ONSTACK && current.ss_sp == alternate);
+    FAILS(sigaltstack(&none, 0), EPERM);
+    _exit(42);
+}
+
+static long descend(long depth) {
+    volatile char frame[1024];
+    frame[0] = 1;
+    return depth ? descend(depth - 1) + frame[0] : 0;
+}
+
+static void an_overflow_is_caught_on_the_alternate_stack(void) {
+    stack_t current, stack = {.ss_sp = alternate, .ss_size = sizeof alternate};
+    CHECK(!sigaltstack(0, &current) && current.ss_flags == SS_DISABLE);
+    FAILS(sigaltstack(&(stack_t){.ss_sp = alternate, .ss_size = 100}, 0), ENOMEM);
+    FAILS(sigaltstack(&(stack_t){.ss_sp = alternate, .ss_size = sizeof alternate, .ss_flags = 0x40}, 0), EINVAL);
+    CHECK(!sigaltstack(&stack, 0) && !sigaltstack(0, &current) && current.ss_flags == 0);
+    EXITS(42, CHILD(catch_signal(SIGSEGV, leave_from_the_alternate_stack, SA_ONSTACK); _exit(!descend(MIB))));
+    KILLED(SIGSEGV, CHILD(catch_signal(SIGSEGV, leave_from_the_alternate_stack, 0); _exit(!descend(MIB))));
+}
+
 static const struct test_case cases[] = {
     CASE(default_actions), CASE(a_handler_learns_the_sender), CASE(a_blocked_signal_waits_and_merges),
     CASE(ignoring_discards_a_pending_signal), CASE(a_handler_runs_under_its_mask),
@@ -203,7 +230,7 @@ static const struct test_case cases[] = {
     CASE(sleeping_calls_are_interrupted), CASE(a_read_restarts_if_asked),
     CASE(sigsuspend_unblocks_only_while_it_waits), CASE(sigtimedwait_takes_a_signal),
     CASE(a_signal_finds_the_right_thread), CASE(a_fault_is_described_and_resumes),
-    CASE(a_fault_cannot_be_blocked_or_ignored),
+    CASE(a_fault_cannot_be_blocked_or_ignored), CASE(an_overflow_is_caught_on_the_alternate_stack),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }
