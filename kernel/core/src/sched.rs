@@ -5,8 +5,8 @@
 //! block next; if this one does not, the next tick moves the thread. Each tick pushes a waiting
 //! thread to a CPU with less to do, and a CPU that runs out of work steals some.
 //!
-//! A thread that has used up a time slice since it last blocked is *greedy*. Its slice ends as soon
-//! as another thread wakes on its CPU, so those that mostly wait do not queue behind it.
+//! A thread that has lately used up a time slice is *greedy* until it blocks. Its slice ends as soon
+//! as another thread wakes on its CPU, so those that mostly wait need not sit it out.
 //!
 //! No CPU holds two queues' locks, and only a thread's affinity is locked inside one. Sleeping is
 //! a handshake on sequentially consistent atomics: a CPU sets `sleeping` and then reads `waiting`;
@@ -34,6 +34,12 @@ use crate::{Kernel, Native, Thread, console, reclaim, thread, vm};
 
 /// How long a thread runs while others wait. Threads that hand the CPU over share one slice.
 pub const TIME_SLICE: u64 = 3 * MILLISECOND;
+
+/// How long a whole slice makes a thread greedy. Then it is due another, so wakers cannot starve it.
+const GREEDY_FOR: u64 = 4 * TIME_SLICE;
+
+/// The end of a slice that a wake-up has ended.
+const CUT_SHORT: u64 = 0;
 
 /// How far down a queue to look for a thread to move, so that a tick costs the same at any load.
 const LOOK_AHEAD: usize = 8;
@@ -197,7 +203,7 @@ pub(crate) fn make_runnable(thread: Arc<Thread>) {
     let cpu = &CPUS[index];
     // If that CPU has just switched, a slice ends early, which does no harm.
     if cpu.gives_way.load(Relaxed) && cpu.gives_way.swap(false, Relaxed) {
-        cpu.slice_end.store(0, SeqCst);
+        cpu.slice_end.store(CUT_SHORT, SeqCst);
         // This CPU too: the caller may hold locks, and the interrupt comes in user mode.
         interrupt(index);
     }
@@ -215,8 +221,9 @@ fn next_in_line() -> Option<Arc<Thread>> {
     loop {
         let thread = CPUS[here].take_member().or_else(|| CPUS[here].take(|_| true))?;
         if thread.may_run_on(here) {
-            CPUS[here].slice_end.store(time::now() + TIME_SLICE, Relaxed);
-            CPUS[here].gives_way.store(thread.is_greedy.load(Relaxed), Relaxed);
+            let now = time::now();
+            CPUS[here].slice_end.store(now + TIME_SLICE, Relaxed);
+            CPUS[here].gives_way.store(now < thread.greedy_until.load(Relaxed), Relaxed);
             return Some(thread);
         }
         requeue(thread);
@@ -231,7 +238,7 @@ fn switch_away(leave: Leave) {
 /// Blocks `current` until it is woken. Wakes `successor` too, on this CPU if it may run here.
 #[inline]
 pub(crate) fn park(current: &Thread, successor: Option<Arc<Thread>>) {
-    current.is_greedy.store(false, Relaxed);
+    current.greedy_until.store(0, Relaxed);
     CPUS[Native::cpu()].gives_way.store(false, Relaxed);
     match successor.filter(|successor| successor.claim()) {
         Some(successor) if successor.may_run_on(Native::cpu()) => switch_to(successor, Leave::Park),
@@ -311,10 +318,13 @@ fn tick() {
 /// Leaves this CPU if the thread's time is up or it may no longer run here.
 fn reschedule() {
     let (here, current) = (Native::cpu(), thread::current());
+    let (now, slice_end) = (time::now(), CPUS[here].slice_end.load(Relaxed));
     if !current.may_run_on(here) {
         switch_away(Leave::Yield);
-    } else if time::now() >= CPUS[here].slice_end.load(Relaxed) {
-        current.is_greedy.store(true, Relaxed);
+    } else if now >= slice_end {
+        if slice_end != CUT_SHORT {
+            current.greedy_until.store(now + GREEDY_FOR, Relaxed);
+        }
         CPUS[here].gives_way.store(true, Relaxed);
         yield_now();
     }

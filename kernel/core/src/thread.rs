@@ -45,8 +45,8 @@ pub struct Thread {
     /// Where it runs, or last ran.
     pub(crate) cpu: AtomicUsize,
     pub(crate) cpu_time: AtomicU64,
-    /// It has used up a time slice since it last blocked.
-    pub(crate) is_greedy: AtomicBool,
+    /// Until then it gives way to threads that wake.
+    pub(crate) greedy_until: AtomicU64,
     /// Its address space's `unguarded_group` when it last ran.
     pub(crate) group: AtomicU64,
     pub(crate) run_link: LinkedListAtomicLink,
@@ -95,7 +95,7 @@ impl Thread {
             affinity: Lock::new(affinity),
             cpu: AtomicUsize::new(Native::cpu()),
             cpu_time: AtomicU64::new(0),
-            is_greedy: AtomicBool::new(false),
+            greedy_until: AtomicU64::new(0),
             group: AtomicU64::new(switch::running_group()),
             run_link: LinkedListAtomicLink::new(),
             endpoint_link: LinkedListAtomicLink::new(),

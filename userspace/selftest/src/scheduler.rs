@@ -24,7 +24,7 @@ fn a_greedy_thread_gives_way_to_one_that_it_wakes() -> Result<()> {
     for written in 1..WRITES {
         input.write_all(&[0])?;
         read_at_once = if READ.load(SeqCst) == written { read_at_once + 1 } else { 0 };
-        if read_at_once == 50 {
+        if read_at_once == 8 {
             return Ok(());
         }
     }
