@@ -84,6 +84,11 @@ pub enum Op {
         file: usize,
         pages: usize,
     },
+    /// Makes a hole of one page.
+    Punch {
+        file: usize,
+        index: usize,
+    },
 
     Fork {
         stack: At,

@@ -211,6 +211,17 @@ impl Reference {
         self.objects.files[file].resize(len, 0);
     }
 
+    /// Private copies of the page stay.
+    pub fn punch(&mut self, hole: Slot) {
+        let shows_it = |page: &Page| page.file_slot() == Some(hole) && page.written.is_none();
+        for process in self.processes.values_mut() {
+            process.ghosts.retain(|ghost| !shows_it(&ghost.page));
+        }
+        if let Some(value) = self.objects.files[hole.object].get_mut(hole.index) {
+            *value = 0;
+        }
+    }
+
     /// `cpu` has ticked or switched, which ends its right to anything stale.
     pub fn catch_up(&mut self, cpu: usize) {
         for process in self.processes.values_mut() {

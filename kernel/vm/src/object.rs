@@ -202,7 +202,9 @@ impl<M: Machine> Object<M> {
         let mut contents = self.contents.lock();
         contents.zero(bytes.start..start);
         contents.zero(end..bytes.end);
-        contents.pages.extract_if(pages.clone(), |_, _| true).for_each(drop);
+        // A global entry can outlast every table's, so the frames must outlast `unmap` (S4).
+        let mut removed = BTreeMap::new();
+        removed.extend(contents.pages.extract_if(pages.clone(), |_, _| true));
         contents.update_charge();
         drop(contents);
         // Even if it found none: another caller may have taken them, and not yet unmapped them.

@@ -171,6 +171,7 @@ impl<P: Processor> Driver<P> {
             Op::Poke(at) => self.poke(self.locate(at)),
             Op::WriteFile { file, index } => self.write_file(file, index),
             Op::Truncate { file, pages } => self.truncate(file, pages),
+            Op::Punch { file, index } => self.punch(file, index),
             Op::Fork { stack } => self.fork(self.locate(stack)),
             Op::BeginZygote => {
                 let (_, space) = self.current();

@@ -9,6 +9,7 @@ use crate::hardware::{Access, Fault, PAGE, Privilege};
 use crate::machine::Model;
 use crate::ports::Processor;
 use crate::reference::Backing;
+use crate::reference::Slot;
 
 /// One fault does the work. Stale entries that allow too little can cause two more.
 const MAX_FAULTS: usize = 3;
@@ -90,6 +91,12 @@ impl<P: Processor> Driver<P> {
     pub(super) fn truncate(&mut self, file: usize, pages: usize) {
         self.call(|| self.handles.files[file].set_len(pages as u64 * PAGE));
         self.checker().reference.truncate(file, pages);
+    }
+
+    pub(super) fn punch(&mut self, file: usize, index: usize) {
+        let start = index as u64 * PAGE;
+        self.call(|| self.handles.files[file].punch_hole(start..start + PAGE));
+        self.checker().reference.punch(Slot { object: file, index });
     }
 
     pub(super) fn read_files_back(&self) {

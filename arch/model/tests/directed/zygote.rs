@@ -95,6 +95,15 @@ fn s4_truncation_drops_global_entries_that_no_table_maps() {
 }
 
 #[test]
+fn s4_a_punched_page_is_not_freed_before_its_global_entries_go() {
+    in_a_group(|s| {
+        [CHILD, RUN, ZYGOTE].into_iter().for_each(|op| s.on(1, op));
+        s.on(2, Op::Punch { file: 0, index: 0 });
+        assert!(!s.world.reaches(0, CODE) && !s.world.reaches(1, CODE));
+    });
+}
+
+#[test]
 fn s8_two_groups_at_one_address_never_hold_entries_side_by_side() {
     let prefetching = |config| Config { mischief: 255, ..config };
     on_machines(prefetching, |s| {

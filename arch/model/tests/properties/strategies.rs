@@ -102,6 +102,7 @@ fn change_contents() -> impl Strategy<Value = Op> {
     prop_oneof![
         (0..FILES, 0..FILE_PAGES).prop_map(|(file, index)| Op::WriteFile { file, index }),
         (0..FILES, 0..FILE_PAGES).prop_map(|(file, pages)| Op::Truncate { file, pages }),
+        (0..FILES, 0..FILE_PAGES).prop_map(|(file, index)| Op::Punch { file, index }),
         at().prop_map(Op::Poke),
     ]
 }
