@@ -32,7 +32,7 @@ pub fn run(Arguments { output, arch }: &Arguments) -> Result<()> {
     let cannot_write = || format!("cannot write {output:?}");
     let folder = std::path::absolute(output)?.with_file_name("");
     // An earlier package stays until this one is whole.
-    let partial = tempfile::tempdir_in(folder).with_context(cannot_write)?;
+    let partial = Scratch::within(&folder).with_context(cannot_write)?;
     let archs = arch.map_or(Arch::ALL.into(), |arch| vec![arch]);
     setup::ensure(&Vec::from_iter(archs.iter().copied().map(Need::Target)))?;
 

@@ -36,7 +36,7 @@ fn dispatch_with_arguments(task: &mut Task, number: u32) -> Result<usize> {
     result.unwrap_or_else(|| Err(unknown_call(task, wide)))
 }
 
-/// The calls that every architecture has.
+/// The calls that every architecture has in one form. `arch::dispatch` has the others, such as `clone`.
 #[inline]
 pub fn common_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<Result<usize>> {
     memory::dispatch(task, number, arguments)

@@ -74,12 +74,16 @@ impl Task {
         stored.inspect_err(|_| [first, second].into_iter().for_each(undo)).and(Ok(0))
     }
 
-    /// Uses `files` from now on. `/proc` shows the table of a process's first thread.
     pub fn set_files(&mut self, files: Arc<FileTable>) {
-        if self.tid == self.process.pid {
-            *self.process.files.lock() = Arc::downgrade(&files);
-        }
         self.files = files;
+        self.show_files();
+    }
+
+    /// `/proc` shows the table of a process's first thread.
+    pub fn show_files(&self) {
+        if self.tid == self.process.pid {
+            *self.process.files.lock() = Arc::downgrade(&self.files);
+        }
     }
 
     /// The descriptors that this thread may open.

@@ -141,7 +141,7 @@ fn create_child(task: &Task, request: &Request) -> Result<(NewThread, Task)> {
         registers.set_sp(request.stack);
     }
     let mut child = Task::new(registers, tid, thread.clone(), process, space, files, fs);
-    child.set_files(child.files.clone());
+    child.show_files();
     // Two threads that run at once cannot share a signal stack.
     let alongside = request.has(CLONE_VM) && !request.has(CLONE_VFORK);
     child.alt_stack = if alongside { AltStack::default() } else { task.alt_stack };

@@ -123,8 +123,10 @@ impl<'a, M: Machine> Invalidation<'a, M> {
         }
     }
 
-    /// Flushes, then frees.
-    pub fn finish(self) {}
+    /// Flushes, then frees: see `Drop`, below.
+    pub fn finish(self) {
+        drop(self);
+    }
 
     /// Flushes this CPU now, and leaves the others to their next sweep.
     pub fn defer(mut self, quarantine: &mut Quarantine) {

@@ -2,7 +2,8 @@
 //!
 //! Every change to an address space's tables gets the next *version* of its [`Context`]. A CPU
 //! *sweeps* by invalidating whatever changed since its tag's version, and acknowledging the new
-//! one. It does so when it switches in, at each tick, while it waits, and when interrupted.
+//! one. It does so when it switches in, at each tick, while it waits, and when interrupted:
+//! that is `Vm::sweep`, in `tags`.
 //!
 //! ```text
 //!  edit ─▶ Invalidation ─┬─ finish: interrupt the CPUs that run the space, wait, free

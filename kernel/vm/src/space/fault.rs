@@ -113,24 +113,6 @@ impl<M: Machine> Space<M> {
         original.iter().for_each(|original| under(original.lock(), false).fill_original());
         step
     }
-
-    /// Stores into private memory, whether or not this address space is the current one.
-    pub fn write(&self, mut address: VirtAddr, mut bytes: &[u8]) -> Verdict<M> {
-        while !bytes.is_empty() {
-            let (chunk, rest) = bytes.split_at(bytes.len().min(PAGE_SIZE - address.page_offset()));
-            self.fault(PageFault { address, access: Rights::WRITE })?;
-            let layout = self.layout.read();
-            let Some(leaf) = layout.tree.leaf(address) else { continue };
-            let mut table = leaf.table.lock();
-            if !table.is_shared() && allows(table.get(address), Rights::WRITE) {
-                // The evictor may be writing the old bytes out (L8).
-                table.mark_accessed(address);
-                table.with_frame(address, |frame| frame.write(address.page_offset(), chunk));
-                (address, bytes) = (address + chunk.len(), rest);
-            }
-        }
-        Ok(())
-    }
 }
 
 fn allows(pte: Pte, access: Rights) -> bool {

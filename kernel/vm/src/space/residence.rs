@@ -1,11 +1,13 @@
-//! Keeping pages out of swap, for `mlock`, and reaching one while it cannot leave.
+//! Which pages stay in memory: locking and aging them, and reaching one while it cannot leave.
 //!
 //! The evictor sees tables and no mappings, so a table marks the entries that locked mappings cover.
 //! Such a table is private: locking unshares it, and `fork` copies it without the marks.
 
-use pagoda_hal::{Pte, Rights, VirtAddr, VirtRange};
+use pagoda_abi::counters::Counter;
+use pagoda_hal::{PAGE_SIZE, PageFault, Pte, Rights, VirtAddr, VirtRange};
 
-use crate::{Error, Frame, Machine, Result, Space, with_reclaim};
+use crate::shootdown::Invalidation;
+use crate::{Error, FaultError, Frame, Machine, Result, Space, with_reclaim};
 
 impl<M: Machine> Space<M> {
     /// From now on, no page of `range` is evicted, or any may be. It brings none in.
@@ -25,6 +27,29 @@ impl<M: Machine> Space<M> {
             layout.tree.leaves(range).for_each(|leaf| leaf.table.lock().set_locked(range, locked));
             Ok(())
         })
+    }
+
+    /// Clears the accessed bits in `range`, so that the next access to each page shows.
+    pub fn age(&self, range: VirtRange) -> Result<()> {
+        super::check_range::<M>(range)?;
+        let layout = self.layout.read();
+        let mut invalidation = Invalidation::new(&self.context, Counter::IpiDiscard);
+        layout.tree.leaves(range).for_each(|leaf| leaf.table.lock().age(range, &mut invalidation));
+        invalidation.finish();
+        if layout.mappings.covers(range) { Ok(()) } else { Err(Error::Unmapped) }
+    }
+
+    /// Stores into private memory, whether or not this address space is the current one.
+    pub fn write(&self, mut address: VirtAddr, mut bytes: &[u8]) -> Result<(), FaultError<M>> {
+        while !bytes.is_empty() {
+            let (chunk, rest) = bytes.split_at(bytes.len().min(PAGE_SIZE - address.page_offset()));
+            self.fault(PageFault { address, access: Rights::WRITE })?;
+            let store = |frame: &Frame<M>| frame.write(address.page_offset(), chunk);
+            if self.with_writable_frame(address, store).is_some() {
+                (address, bytes) = (address + chunk.len(), rest);
+            }
+        }
+        Ok(())
     }
 
     /// Lends the frame at `address`, if the program could write to it now without a fault.

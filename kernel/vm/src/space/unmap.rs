@@ -35,16 +35,6 @@ impl<M: Machine> Space<M> {
         Ok(())
     }
 
-    /// Clears the accessed bits in `range`, so that the next access to each page shows.
-    pub fn age(&self, range: VirtRange) -> Result<()> {
-        check_range::<M>(range)?;
-        let layout = self.layout.read();
-        let mut invalidation = Invalidation::new(&self.context, Counter::IpiDiscard);
-        layout.tree.leaves(range).for_each(|leaf| leaf.table.lock().age(range, &mut invalidation));
-        invalidation.finish();
-        if layout.mappings.covers(range) { Ok(()) } else { Err(Error::Unmapped) }
-    }
-
     /// Drops the pages of `range`, to be faulted in afresh. As on Linux, a hole is reported after
     /// the rest has been done.
     pub fn discard(&self, range: VirtRange) -> Result<()> {
