@@ -133,3 +133,18 @@ fn kpti_a_removed_link_leaves_the_users_view_and_the_users_pcid() {
         assert!(!s.reaches(1, A));
     });
 }
+
+#[test]
+fn asid_without_tags_nothing_of_the_old_process_is_fetched_during_a_switch() {
+    on_machines(
+        |config| Config { mischief: u8::MAX, ..config }.with("tags=off").with("fork=copy"),
+        |s| {
+            s.map(A, 1, Source::Anonymous, RW);
+            s.on(0, FORK);
+            for turn in 0..40 {
+                s.on(1, Op::Switch(turn % 2));
+                s.write(1, A, 1);
+            }
+        },
+    );
+}
