@@ -2,7 +2,7 @@
 
 use pagoda_abi::counters::Counter::*;
 use pagoda_model::op::{NOTICE_PATIENCE, TOKENS};
-use pagoda_vm::Marks;
+use pagoda_vm::{Marks, Policy};
 
 use super::*;
 
@@ -108,6 +108,17 @@ fn d5_a_hint_is_never_walked() {
         (1..=3).for_each(|level| s.on(0, Op::Hint { page: 1, level, grant: 0, frame: 0 }));
         s.on(1, Op::Prefetch);
         assert!(!s.reaches(1, start + 1));
+    });
+}
+
+#[test]
+fn d3_a_discard_in_a_region_is_never_lazy() {
+    everywhere(&[], |s| {
+        s.on(0, Op::SetPolicy(Policy::LAZY_DISCARD));
+        let start = region(s);
+        s.on(0, Op::Discard(At::Region(0), 1));
+        s.on(0, REVOKE);
+        assert!(!s.reaches(1, start));
     });
 }
 
