@@ -76,7 +76,9 @@ impl Need {
 
     fn name_and_use(self) -> (String, &'static str) {
         match self {
-            Self::Target(arch) => (format!("Rust's {} target", arch.facts().title), "everything"),
+            Self::Target(arch) => {
+                (format!("Rust's {} target", arch.facts().title), "building its kernel")
+            }
             Self::Qemu(arch) => {
                 (format!("QEMU's {} machine", arch.facts().title), "run, bench, test")
             }
