@@ -2,6 +2,9 @@
  *
  * Workers do that, and may crash or block. This process replaces them until enough has been tried.
  * It fails if one of them cannot be killed, or if too few calls ever got past their checks. */
+/* Workers leave files whose sizes and dates a 32-bit stat cannot hold. */
+#define _FILE_OFFSET_BITS 64
+#define _TIME_BITS 64
 #include "../programs/check.h"
 #include <arpa/inet.h>
 #include <ftw.h>
@@ -176,7 +179,10 @@ int main(int argc, char **argv) {
         state = seed << 32 | batch;
         supervise(CHILD(work()));
         /* A killed child of the worker may still be making a name. */
-        while (nftw("/tmp/work", remove_entry, 8, FTW_DEPTH | FTW_PHYS) && !access("/tmp/work", F_OK)) nap(1);
+        while (nftw("/tmp/work", remove_entry, 8, FTW_DEPTH | FTW_PHYS) && !access("/tmp/work", F_OK)) {
+            CHECK(errno == ENOTEMPTY || errno == ENOENT);
+            nap(1);
+        }
     }
     int original = open("/proc/self/exe", O_RDONLY);
     state = seed;
