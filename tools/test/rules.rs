@@ -89,9 +89,9 @@ impl Copy {
 
     /// What objects to the tree as it is, among the tests of `suite` whose names hold `filter`.
     fn objector(&self, suite: Suite, filter: &str) -> Result<Option<String>> {
+        // That proves nothing about the rule: the patch may just be out of date.
         if let Some(log) = self.complaint(self.cargo_test(suite).arg("--no-run"))? {
-            ensure!(log.contains("could not compile"), "cargo failed:\n{log}");
-            return Ok(Some("the compiler".into()));
+            bail!("the tests do not build:\n{log}");
         }
         let arguments = ["--", "--format=pretty", "--test-threads=1", filter];
         let Some(log) = self.complaint(self.cargo_test(suite).args(arguments))? else {
@@ -138,7 +138,7 @@ pub fn run(filter: &str, list: bool) -> Result<u8> {
     }
     let mut survivors = 0;
     for removal in &removals {
-        match copy.catcher(removal)? {
+        match copy.catcher(removal).with_context(|| format!("with {}", removal.name))? {
             Some(catcher) => print(&format!("caught   {:34} by {catcher}", removal.name))?,
             None => {
                 survivors += 1;

@@ -65,3 +65,28 @@ fn s8_an_outsider_takes_one_domain_fault_a_page_and_sees_its_own_code() {
         s.world.finish().unwrap();
     }
 }
+
+/// While one group runs, the other's entry is barred and stops prefetches. Opening its domain with
+/// the old tables still loaded would let one through. About one switch in four prefetches there.
+#[test]
+fn s8_no_prefetch_puts_one_groups_entry_beside_anothers() {
+    let config = Config { mischief: u8::MAX, ..Config::new(Chip::Armv7, 1) };
+    let mut s = Story { world: boot(&config), config };
+    s.on(0, FORK);
+    for (file, process) in [(0, 0), (1, 2)] {
+        s.on(0, Op::WriteFile { file, index: 0 });
+        s.on(0, Op::Switch(process));
+        s.on(0, Op::BeginZygote);
+        s.map(CODE, 1, Source::Private { file, first: 0 }, RX);
+        s.on(0, FORK);
+        s.on(0, CHILD);
+        s.read(0, CODE, 1);
+    }
+    assert_eq!(s.counts([GroupsFounded]), [2]);
+    for _ in 0..64 {
+        s.on(0, Op::Switch(0));
+        s.read(0, CODE, 1);
+        s.on(0, Op::Switch(1));
+    }
+    s.world.finish().unwrap();
+}
