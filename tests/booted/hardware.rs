@@ -1,6 +1,7 @@
 //! Machines unlike QEMU's default: their memory, their CPUs, and what they lack.
 
 use std::fs;
+use std::process::Command;
 
 use pagoda::options::Arch;
 use pagoda::root;
@@ -48,6 +49,17 @@ pub fn add(suite: &mut Suite) {
         let options = format!("--smp 64 --icount {}", qemu("-M pit=off"));
         run(&options, probe()).args(["work", "2"]).succeeds().prints("64\n");
     });
+    if suite.arch == Arch::X86_64 {
+        // With room for over 255 CPUs, SeaBIOS turns x2APIC on. The third CPU's ID is 280.
+        suite.unless(lacks_x2apic, "hardware::x2apic_left_on_by_firmware", || {
+            let machine = qemu(
+                "-smp 2,maxcpus=288 -device intel-iommu,intremap=on,eim=on \
+                 -device max-x86_64-cpu,socket-id=0,core-id=280,thread-id=0",
+            );
+            let ran = run(&format!("--accel tcg {machine}"), probe()).args(["work", "2"]);
+            ran.succeeds().prints("3\n");
+        });
+    }
     suite.on_x86("hardware::a_missing_feature_is_named", || {
         for (feature, name) in [("lm", "64-bit mode"), ("pge", "global pages")] {
             let options = format!("--accel tcg --cpu max,la57=off,-{feature}");
@@ -79,6 +91,13 @@ pub fn add(suite: &mut Suite) {
             assert!(!text.contains("TLB misses"), "QEMU counts none");
         });
     }
+}
+
+fn lacks_x2apic() -> Option<&'static str> {
+    let output = Command::new(arch().facts().qemu.1).arg("--version").output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    let major = text.split([' ', '.']).find_map(|word| word.parse::<u32>().ok()).unwrap();
+    (major < 9).then_some("QEMU emulates x2APIC from version 9")
 }
 
 /// The first number in a line that counts KiB.
