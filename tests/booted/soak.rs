@@ -13,7 +13,7 @@ const VARIANTS: &[(&str, &str)] = &[
     ("default", ""),
     ("one_cpu", "--smp 1"),
     ("swap_in_ram", "--swap ram:128M"),
-    ("tiny_pools", "--set ring_size=1 --set tag_pool=1 --set asids=1 --set kpti=on"),
+    ("tiny_pools", "--set ring_size=1 --set tag_pool=1 --set asids=1"),
     ("all_off", "--set shootdown=sync --set fork=stock --set dvmt=off --set reserve=off"),
 ];
 
@@ -34,6 +34,9 @@ pub fn add(suite: &mut Suite) {
             soak(&format!("--seconds 10 {options}")).succeeds();
         });
     }
+    suite.on_x86("soak::lengthy::kpti", || {
+        soak("--seconds 10 --set kpti=on --set tag_pool=1").succeeds();
+    });
     suite.on_x86("soak::lengthy::boots_in_a_row", || {
         soak("--seconds 0 --boots 3").succeeds().complains_of("boot 3 of 3 passed");
     });
