@@ -187,8 +187,8 @@ const BUDGETS: &[(&str, &str, f64)] = &[
     ("map-touch-unmap", "one page", 5500.0),
     ("small-fork", "fork, exit and wait", 95_000.0),
     ("exec", "fork, exec, exit and wait", 195_000.0),
-    ("pipe", "round trip", 4650.0),
-    ("ipc", "call and reply", 2100.0),
+    ("pipe", "round trip", 4450.0),
+    ("ipc", "call and reply", 2000.0),
 ];
 
 fn basics_keep_their_budgets() {
