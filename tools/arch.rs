@@ -32,7 +32,7 @@ pub struct Facts {
     pub qemu_board: &'static [&'static str],
     /// Without performance counters, whose emulated cycles would only repeat the clock.
     pub qemu_cpu: &'static str,
-    /// What `--cpu` gains, so that under `--icount` the clock tells single instructions apart.
+    /// What `--cpu` gains, so that under `--icount` the clocks work and tell instructions apart.
     pub qemu_exact_clock: &'static str,
     /// What the board gains above eight CPUs.
     pub qemu_many_cpus: &'static [&'static str],
@@ -58,7 +58,8 @@ const X86_64: Facts = Facts {
     qemu: ("qemu-system-x86", "qemu-system-x86_64"),
     qemu_board: &["-M", "q35,sata=off,smbus=off", "-device", "isa-debug-exit,iobase=0xf4,iosize=4"],
     qemu_cpu: "max,la57=off",
-    qemu_exact_clock: "",
+    // QEMU 10 stops with "Bad icount read" when the timer is read through x2APIC.
+    qemu_exact_clock: ",x2apic=off",
     qemu_many_cpus: &[],
     qemu_disk: "virtio-blk-pci,disable-legacy=on",
     max_cpus: 255,
