@@ -158,19 +158,19 @@ fn a_region_larger_than_memory_keeps_its_data() -> Result<()> {
 
 fn the_holder_of_granted_frames_is_the_one_killed() -> Result<()> {
     let ((full, announce), (never, _open)) = (io::pipe()?, io::pipe()?);
+    let memory = Memory::anonymous(8 * MIB * PAGE_SIZE)?;
     // It maps none of them, so its address space is the smaller.
     let hog = start_child(|| {
         let token = Token::new(READ_WRITE)?;
         for pages in [64, 1] {
             while token.grant(pages).is_ok() {}
         }
-        announce.write_all(&[0])?;
+        // A write would need a page for the pipe, and might get ENOMEM.
+        drop(announce);
         never.read_exact(&mut [0])
     })?;
-    let memory = Memory::anonymous(8 * MIB * PAGE_SIZE)?;
     (0..2 * MIB).for_each(|page| memory.page(page).store(1, SeqCst));
-    drop(announce);
-    // The hog may be killed before it says so, by a fault of its own.
+    // Until the hog has filled memory, or a fault has had it killed.
     full.read(&mut [0])?;
     stamp(&memory);
     assert_eq!(process::wait(hog)?, Status::Killed(SIGKILL));
