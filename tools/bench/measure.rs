@@ -200,6 +200,13 @@ pub fn measure(
     Ok(tables)
 }
 
+/// Which boot is the `number`th to run. Every other round goes backwards, so that no side always
+/// comes first: the host may have to find memory for that one, which the next then reuses.
+fn turn(number: usize, each_round: usize) -> usize {
+    let (round, place) = (number / each_round, number % each_round);
+    if round % 2 == 0 { place } else { each_round - 1 - place }
+}
+
 fn alternate(
     benchmarks: impl IntoIterator<Item = Benchmark>,
     options: &Options,
@@ -211,7 +218,7 @@ fn alternate(
     let mut boots = share_boots(&mut tables);
     let each_round = boots.len();
     for number in 0..rounds * each_round {
-        let boot = &mut boots[number % each_round];
+        let boot = &mut boots[turn(number, each_round)];
         let others = if boot.len() > 1 { " and others" } else { "" };
         let what = format!("{}{others}, {}", boot[0].0.name, boot[0].1.label);
         progress(number + 1, rounds * each_round, &what);
@@ -219,4 +226,14 @@ fn alternate(
     }
     tables.iter().try_for_each(Table::compare_checksums)?;
     Ok(tables)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_side_always_comes_first() {
+        assert_eq!(Vec::from_iter((0..9).map(|it| turn(it, 3))), [0, 1, 2, 2, 1, 0, 0, 1, 2]);
+    }
 }
