@@ -47,6 +47,16 @@ impl End {
     }
 }
 
+/// The kernel hung before any program ran.
+#[derive(Debug)]
+pub struct NeverStarted(anyhow::Error);
+
+impl std::fmt::Display for NeverStarted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// A run in which the kernel did its part. On Pagoda, unless it timed out, nothing leaked.
 #[derive(Debug)]
 pub struct Outcome {
@@ -214,8 +224,10 @@ impl Spec {
                     if next == deadline {
                         break End::TimedOut;
                     }
-                    let step = if end.is_some() { "power off" } else { "start init" };
-                    return Err(failure(&log, &format!("the kernel did not {step}")));
+                    if end.is_some() {
+                        return Err(failure(&log, "the kernel did not power off"));
+                    }
+                    bail!(NeverStarted(failure(&log, "the kernel did not start init")));
                 }
                 Err(RecvTimeoutError::Disconnected) => match log.emulator_refusal() {
                     Some(why) => bail!("QEMU cannot start: {why}"),

@@ -11,9 +11,9 @@ use anyhow::{Context, Result, ensure};
 use super::catalog::{Benchmark, Machine, Side, Source};
 use super::results::{Column, NANOSECONDS, Origin, Table};
 use crate::options::{Accel, Arch, Assignment, Emulator, Kernel, MIB, Options};
-use crate::run::{End, Spec};
+use crate::run::{End, NeverStarted, Spec};
 use crate::swap::Swap;
-use crate::{cargo, output_of};
+use crate::{cargo, output_of, say};
 
 /// For one boot, unless `--timeout` says otherwise.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -163,7 +163,15 @@ fn run(boot: &mut Boot) -> Result<()> {
         }
     }
     let command = if command.len() > 1 { command } else { vec!["true"] };
-    let ran = Spec::new(boot[0].1.options.clone(), command).capture()?;
+    let spec = Spec::new(boot[0].1.options.clone(), command);
+    let ran = match spec.capture() {
+        // It rarely does, in the emulator. Nothing has been measured, and it is not on trial.
+        Err(error) if spec.options.kernel == Kernel::Linux && error.is::<NeverStarted>() => {
+            say!("Linux hung while booting, so it is started once more");
+            spec.capture()?
+        }
+        ran => ran?,
+    };
     let (end, complaint) = (ran.outcome.end, String::from_utf8_lossy(&ran.stderr));
     ensure!(end == End::Exited(0), "{end:?}\n{}", (complaint + &*ran.outcome.log).trim_end());
     for (_, column) in boot {
