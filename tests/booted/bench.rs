@@ -1,6 +1,7 @@
 //! The `bench` verb: what it runs, skips, saves and refuses.
 
-use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::{env, fs};
 
 use crate::harness::{Suite, pagoda, run};
 
@@ -13,6 +14,12 @@ const REFUSALS: &[(&str, &str)] = &[
     ("pipe --boots 0", "--boots"),
     ("pipe --json /no/such/folder/out", "cannot write"),
 ];
+
+/// A QEMU whose first Linux never runs an instruction.
+const HANGS_ONCE: &str = r#"#!/bin/sh
+case "$*" in *mitigations=off*) mkdir "$0.hung" 2>/dev/null && set -- "$@" -S ;; esac
+PATH=${PATH#*:} exec qemu-system-x86_64 "$@"
+"#;
 
 pub fn add(suite: &mut Suite) {
     suite.on_x86("bench::bad_requests_are_refused", || {
@@ -57,5 +64,15 @@ pub fn add(suite: &mut Suite) {
         let (pipe, ipc) = text.split_once("\nipc:").unwrap();
         assert!(pipe.contains("Linux") && !pipe.contains("skipped"));
         assert!(ipc.contains("skipped: Linux"));
+    });
+    suite.test("slow::linux::bench::a_hung_linux_is_booted_again", || {
+        let folder = tempfile::tempdir().unwrap();
+        let qemu = folder.path().join("qemu-system-x86_64");
+        fs::write(&qemu, HANGS_ONCE).unwrap();
+        fs::set_permissions(&qemu, fs::Permissions::from_mode(0o755)).unwrap();
+        let mut bench = pagoda("bench munmap --checked --boots 1 --kernel linux");
+        let path = format!("{}:{}", folder.path().display(), env::var("PATH").unwrap());
+        bench.command.env("PATH", path);
+        assert!(bench.succeeds().complains_of("Linux hung").output().contains("Linux"));
     });
 }
