@@ -382,7 +382,11 @@ fn sleep(cpu: &Cpu) {
     });
     cpu.sleeping.store(false, Relaxed);
     match interrupt {
-        Some(Interrupt::Timer) => time::expire_timers(None),
+        Some(Interrupt::Timer) => {
+            // A program that works in bursts shorter than a tick is never running at one.
+            reclaim::on_tick();
+            time::expire_timers(None);
+        }
         Some(Interrupt::Ipi(Ipi::Shootdown)) => vm().sweep(),
         Some(Interrupt::Console) => console::on_interrupt(),
         Some(Interrupt::Disk) => disk::on_interrupt(),
