@@ -1,9 +1,9 @@
 //! The `bench` verb: what it runs, skips, saves and refuses.
 
-use std::os::unix::fs::PermissionsExt;
-use std::{env, fs};
+use std::fs;
 
 use crate::harness::{Suite, pagoda, run};
+use crate::runner::path_with_emulator;
 
 const REFUSALS: &[(&str, &str)] = &[
     ("pipe nonsense", "no benchmark \"nonsense\""),
@@ -16,9 +16,9 @@ const REFUSALS: &[(&str, &str)] = &[
 ];
 
 /// A QEMU whose first Linux never runs an instruction.
-const HANGS_ONCE: &str = r#"#!/bin/sh
+const HANGS_ONCE: &str = r#"
 case "$*" in *mitigations=off*) mkdir "$0.hung" 2>/dev/null && set -- "$@" -S ;; esac
-PATH=${PATH#*:} exec qemu-system-x86_64 "$@"
+exec QEMU "$@"
 "#;
 
 pub fn add(suite: &mut Suite) {
@@ -67,12 +67,8 @@ pub fn add(suite: &mut Suite) {
     });
     suite.test("slow::linux::bench::a_hung_linux_is_booted_again", || {
         let folder = tempfile::tempdir().unwrap();
-        let qemu = folder.path().join("qemu-system-x86_64");
-        fs::write(&qemu, HANGS_ONCE).unwrap();
-        fs::set_permissions(&qemu, fs::Permissions::from_mode(0o755)).unwrap();
-        let mut bench = pagoda("bench munmap --checked --boots 1 --kernel linux");
-        let path = format!("{}:{}", folder.path().display(), env::var("PATH").unwrap());
-        bench.command.env("PATH", path);
+        let bench = pagoda("bench munmap --checked --boots 1 --kernel linux")
+            .env("PATH", path_with_emulator(folder.path(), HANGS_ONCE));
         assert!(bench.succeeds().complains_of("Linux hung").output().contains("Linux"));
     });
 }

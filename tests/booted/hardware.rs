@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use pagoda::options::Arch;
-use pagoda::root;
+use pagoda::{output_of, root};
 
 use crate::c::{self, Libc, probe};
 use crate::harness::{Ran, Suite, arch, run, sh};
@@ -94,8 +94,7 @@ pub fn add(suite: &mut Suite) {
 }
 
 fn lacks_x2apic() -> Option<&'static str> {
-    let output = Command::new(arch().facts().qemu.1).arg("--version").output().unwrap();
-    let text = String::from_utf8(output.stdout).unwrap();
+    let text = output_of(Command::new(arch().facts().qemu.1).arg("--version")).unwrap();
     let major = text.split([' ', '.']).find_map(|word| word.parse::<u32>().ok()).unwrap();
     (major < 9).then_some("QEMU emulates x2APIC from version 9")
 }

@@ -1,6 +1,7 @@
 //! The command in other people's CI: `test`'s reports, and `run` as cargo's test runner.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use pagoda::setup::which;
@@ -10,13 +11,18 @@ use crate::harness::{Ran, Run, Suite, pagoda};
 
 const TRIVIAL: &str = "booted::shell::quoting";
 
-/// Runs [`TRIVIAL`] with a shell script in QEMU's place, and returns the JUnit report too.
-fn with_emulator(script: &str, options: &str, status: i32) -> (Ran, String) {
-    let folder = tempfile::tempdir().unwrap();
+/// A `PATH` with a shell script in QEMU's place. The script calls the real one `QEMU`.
+pub fn path_with_emulator(folder: &Path, script: &str) -> String {
     let real = pagoda::quote(which("qemu-system-x86_64").unwrap());
     let emulator = format!("#!/bin/sh\n{}\n", script.replace("QEMU", &real));
-    write_program(&folder.path().join("qemu-system-x86_64"), emulator);
-    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+    write_program(&folder.join("qemu-system-x86_64"), emulator);
+    format!("{}:{}", folder.display(), std::env::var("PATH").unwrap())
+}
+
+/// Runs [`TRIVIAL`] with such a script, and returns the JUnit report too.
+fn with_emulator(script: &str, options: &str, status: i32) -> (Ran, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = path_with_emulator(folder.path(), script);
     let command = pagoda(&format!("test {TRIVIAL} --accel tcg --junit out.xml {options}"));
     let ran = command.env("PATH", path).within(&folder).exits(status);
     (ran, fs::read_to_string(folder.path().join("out.xml")).unwrap())
