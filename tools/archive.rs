@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use pagoda_abi::channel::job;
+use pagoda_wire::channel::job;
 use walkdir::WalkDir;
 
 use crate::say;

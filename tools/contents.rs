@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use pagoda_abi::channel::job;
+use pagoda_wire::channel::job;
 
 use crate::archive::Archive;
 use crate::run::Spec;

@@ -13,7 +13,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use pagoda_abi::channel::{Decoder, Encoder, Kind, Piece};
+use pagoda_wire::channel::{Decoder, Encoder, Kind, Piece};
 
 use crate::machine::Line;
 

@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use pagoda_abi::channel::{Kind, job};
+use pagoda_wire::channel::{Kind, job};
 
 use crate::destination::Route;
 use crate::kernel_log::{self, KernelLog, Verdict};

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::thread;
 use std::time::Duration;
 
-use pagoda_abi::channel::{Encoder, Kind};
+use pagoda_wire::channel::{Encoder, Kind};
 
 use crate::c::probe;
 use crate::harness::{Ran, Suite, arch, boot, run, sh};

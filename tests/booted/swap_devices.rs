@@ -13,7 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use pagoda::root;
-use pagoda_abi::swap::SIGNATURE;
+use pagoda_wire::swap::SIGNATURE;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::c::{self, Libc};

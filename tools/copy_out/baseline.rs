@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use pagoda_abi::digest::{Digest, Digester};
+use pagoda_wire::digest::{Digest, Digester};
 
 use crate::archive::{Archive, FOLDER_MODE, Given};
 

@@ -17,8 +17,8 @@ use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use pagoda_abi::channel::{Entry, Kind, job};
-use pagoda_abi::digest::Digester;
+use pagoda_wire::channel::{Entry, Kind, job};
+use pagoda_wire::digest::Digester;
 
 use crate::archive::{Archive, FOLDER_MODE};
 use crate::destination::{self, Drafts, cannot_write};

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use pagoda_abi::channel::job;
+use pagoda_wire::channel::job;
 
 use crate::bench::sweep::Sweep;
 use crate::destination::{self, Drafts};

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use pagoda_abi::channel::OVERHEAD;
+use pagoda_wire::channel::OVERHEAD;
 
 use super::{ARCHIVE, Line};
 use crate::options::{MIB, Options};

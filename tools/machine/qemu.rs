@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use pagoda_abi::channel::MAX_PAYLOAD;
+use pagoda_wire::channel::MAX_PAYLOAD;
 
 use super::{ARCHIVE, Line, accelerator, firmware, linux, monitor};
 use crate::options::{Accel, Arch, Boot, Kernel, Options, word};

@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use pagoda_abi::channel::{Decoder, Kind, Piece};
+use pagoda_wire::channel::{Decoder, Kind, Piece};
 
 use super::ARCHIVE;
 use crate::guest;

@@ -1,6 +1,6 @@
 //! Sorts a captured serial log into boots, and each boot's records into runs of a program.
 
-use pagoda_abi::record::{self, Kind, Record, Unreadable};
+use pagoda_wire::record::{self, Kind, Record, Unreadable};
 
 use crate::kernel_log::{KernelLog, Verdict, plain_text};
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use object::Object;
 use object::read::elf::ElfFile64;
-use pagoda_abi::record::Kind;
+use pagoda_wire::record::Kind;
 
 use crate::bench::{Outputs, sweep};
 use crate::image::SYMBOLS;

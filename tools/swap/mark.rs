@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
-use pagoda_abi::swap::{SIGNATURE, SIGNATURE_PAGE};
+use pagoda_wire::swap::{SIGNATURE, SIGNATURE_PAGE};
 
 use super::SIZES;
 

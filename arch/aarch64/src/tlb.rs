@@ -1,4 +1,4 @@
-//! Chooses the instructions for each [`Mmu`](pagoda_hal::Mmu) operation. `arch/model` runs this
+//! Chooses the instructions for each [`Mmu`](pagoda_hal::Mmu) operation. `tests/model` runs this
 //! file unchanged.
 //!
 //! ```text

@@ -1,4 +1,4 @@
-//! Chooses the instructions for each [`Mmu`](pagoda_hal::Mmu) operation. `arch/model` runs this
+//! Chooses the instructions for each [`Mmu`](pagoda_hal::Mmu) operation. `tests/model` runs this
 //! file unchanged.
 //!
 //! Tag `n` is ASID `n + 1`. ASID 0 goes only with the kernel's root, whose lower half is empty.

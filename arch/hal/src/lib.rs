@@ -1,7 +1,7 @@
 //! The traits that a port implements.
 //!
 //! - [`Format`] is a page-table encoding. It touches no hardware, so it builds on the host.
-//! - [`Mmu`] is all that the memory system needs from a machine. `arch/model` implements it too.
+//! - [`Mmu`] is all that the memory system needs from a machine. `tests/model` implements it too.
 //! - [`Port`] is the rest: user mode, time, the console and power. It includes [`Threads`] and
 //!   [`UserMemory`].
 //!

@@ -1,4 +1,4 @@
-//! Chooses the TLB instructions for each [`Mmu`] operation. `arch/model` runs this file unchanged.
+//! Chooses the TLB instructions for each [`Mmu`] operation. `tests/model` runs this file unchanged.
 //!
 //! ```text
 //!        63     51     13    12     11    10      0

@@ -1,4 +1,4 @@
-//! The exact instructions that each mode runs. `arch/model` shows that they are enough.
+//! The exact instructions that each mode runs. `tests/model` shows that they are enough.
 
 use pagoda_hal::{MmuOptions, PAGE_SIZE, Pfn, Tag, VirtAddr, VirtRange};
 use pagoda_x86_64::tlb::{

@@ -2,11 +2,7 @@
 #![no_std]
 
 pub mod calls;
-pub mod channel;
 pub mod counters;
-pub mod digest;
-pub mod record;
 pub mod serial;
 pub mod settings;
-pub mod swap;
 pub mod trace;

@@ -25,7 +25,7 @@ pub mod time;
 pub mod wait;
 
 pub use machine::{Kernel, frames, vm};
-pub use pagoda_native::Native;
+pub use pagoda_current::Native;
 pub use thread::Thread;
 pub use wait::{WaitError, WaitQueue};
 

@@ -34,7 +34,7 @@ pub enum Source {
     Workload(String),
     /// The host times a whole boot.
     Boot,
-    /// `arch/model` counts messages, and nothing boots.
+    /// `tests/model` counts messages, and nothing boots.
     Model,
     /// The cost simulator follows a guest of its own.
     Simulator(Experiment),

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
-use pagoda_abi::record::Kind;
+use pagoda_wire::record::Kind;
 
 use super::{Step, assignments};
 use crate::bench::catalog::{self, Benchmark, linux};

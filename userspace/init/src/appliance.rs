@@ -6,8 +6,8 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use pagoda_abi::channel::{self, job};
-use pagoda_abi::record::{self, Kind, MAX_PAYLOAD};
+use pagoda_wire::channel::{self, job};
+use pagoda_wire::record::{self, Kind, MAX_PAYLOAD};
 use pagoda_abi::settings::Setting;
 use pagoda_runtime::io::Fd;
 use pagoda_runtime::vm::{self, Counters};

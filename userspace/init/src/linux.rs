@@ -5,7 +5,7 @@ use alloc::format;
 use core::ffi::CStr;
 
 use linux_raw_sys::ioctl::SIOCSIFFLAGS;
-use pagoda_abi::channel::job;
+use pagoda_wire::channel::job;
 use pagoda_runtime::io::Fd;
 use pagoda_runtime::linux::{__NR_finit_module, __NR_socket, __NR_swapon, O_RDONLY, O_WRONLY};
 use pagoda_runtime::memory::PAGE_SIZE;

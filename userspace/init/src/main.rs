@@ -17,7 +17,7 @@ mod trace;
 
 use core::ffi::CStr;
 
-use pagoda_abi::channel::{Kind, job};
+use pagoda_wire::channel::{Kind, job};
 use pagoda_runtime::io::{self, STDERR, STDIN, STDOUT};
 use pagoda_runtime::linux::SIGPIPE;
 use pagoda_runtime::process::{self, Status};

@@ -6,7 +6,7 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use pagoda_abi::channel::{Kind, MAX_PAYLOAD};
+use pagoda_wire::channel::{Kind, MAX_PAYLOAD};
 use pagoda_runtime::io::{self, Fd, OwnedFd, Poll};
 use pagoda_runtime::linux::SIGKILL;
 use pagoda_runtime::process::{Pid, Status};

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use pagoda_abi::calls::TRACE_TAKE;
-use pagoda_abi::channel::{Kind, MAX_PAYLOAD};
+use pagoda_wire::channel::{Kind, MAX_PAYLOAD};
 use pagoda_abi::trace::Record;
 use pagoda_runtime::{Result, syscall};
 

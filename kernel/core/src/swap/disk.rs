@@ -15,7 +15,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
-use pagoda_abi::swap::{SIGNATURE, SIGNATURE_PAGE};
+use pagoda_wire::swap::{SIGNATURE, SIGNATURE_PAGE};
 use pagoda_hal::{Disk, PAGE_SIZE, SwapSlot};
 use pagoda_vm::{IoError, MAX_SLOTS, SwapDevice};
 use spin::Once;

@@ -51,7 +51,7 @@ pub enum Kind {
     Content,
     /// From init: an [`Entry`] for what could not be copied out.
     NotCopied,
-    /// From init: whole [records](crate::trace::Record) of the trace.
+    /// From init: whole records of the trace, each a `pagoda_abi::trace::Record`.
     Trace,
     /// From init: an [`Entry`] for a symbolic link, whose target follows as [`Kind::Content`].
     Link,
