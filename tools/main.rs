@@ -1,7 +1,6 @@
 //! The command line: its verbs, and how their results become an exit status.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -9,14 +8,18 @@ use anyhow::{Result, bail};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use pagoda::boot::Unrunnable;
+use pagoda::build::setup::go_offline;
+use pagoda::host::home;
 use pagoda::options::{Arch, Options};
-use pagoda::run::{End, Spec, Streams, Unrunnable};
-use pagoda::{bench, home, package, quote, say, setup, simulate};
+use pagoda::verbs::{
+    FAILED, bench, discard_swap, image, lab, package, report, run, setup, simulate, soak, test,
+    trace,
+};
+use pagoda::{quote, say};
 
-const FAILED: u8 = 125;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
-const SIGKILL: u8 = 9;
 
 #[derive(Parser)]
 #[command(about, version)]
@@ -39,28 +42,28 @@ enum Verb {
         command: Vec<OsString>,
     },
     /// Runs the linters and the tests
-    Test(pagoda::test::Arguments),
+    Test(test::Arguments),
     /// Runs a mixed, self-checking load for a long time, or boots many times in a row
-    Soak(pagoda::soak::Arguments),
+    Soak(soak::Arguments),
     /// Starts, checks and solves the labs
-    Lab(pagoda::lab::Arguments),
+    Lab(lab::Arguments),
     /// Measures each mechanism, on against off
     Bench(bench::Arguments),
     /// Runs a program, and models what its address translation would cost
     Simulate(simulate::Arguments),
     /// Makes the page of a trace that `run --trace` saved for Perfetto
-    Trace(pagoda::trace::Arguments),
+    Trace(trace::Arguments),
     /// Puts two runs that `bench --json` saved side by side
     Compare { old: PathBuf, new: PathBuf },
     /// Packs the command with finished kernels, for a host without Rust
     Package(package::Arguments),
     /// Writes an image that boots a real machine
-    Image(pagoda::image::Arguments),
+    Image(image::Arguments),
     /// Turns an image's serial log into the usual report, and exits with its verdict
-    Report(pagoda::report::Arguments),
+    Report(report::Arguments),
     /// Empties a swap file or export after a run, which starts this by itself
     #[command(hide = true)]
-    DiscardSwap(pagoda::swap::discard::Arguments),
+    DiscardSwap(discard_swap::Arguments),
     /// Installs everything ahead of time
     Setup {
         /// Only what this architecture needs
@@ -112,7 +115,7 @@ fn parse() -> Result<ArgMatches> {
 fn perform(matches: ArgMatches) -> Result<u8> {
     let arguments = Arguments::from_arg_matches(&matches)?;
     if arguments.offline {
-        setup::go_offline();
+        go_offline();
     }
     home::settle()?;
     let given = matches.subcommand().filter(|(verb, _)| ["run", "bench"].contains(verb));
@@ -121,26 +124,23 @@ fn perform(matches: ArgMatches) -> Result<u8> {
     }
     refuse_options_of_run(&matches)?;
     match arguments.verb {
-        Verb::Run { options, command } if command.is_empty() => {
-            run(&Spec::new(Options { terminal: pagoda::terminal::size(), ..options }, ["sh"]))
-        }
-        Verb::Run { options, command } => run(&Spec { options, command }),
+        Verb::Run { options, command } => run::run(options, command),
         Verb::Bench(arguments) => bench::run(&arguments).map(|()| 0),
-        Verb::Simulate(arguments) => simulate::run(&arguments, boot),
+        Verb::Simulate(arguments) => simulate::run(&arguments),
         Verb::Test(arguments) => {
             let source = matches.subcommand().and_then(|(_, test)| test.value_source("arch"));
-            pagoda::test::run(&arguments, source == Some(ValueSource::CommandLine))
+            test::run(&arguments, source == Some(ValueSource::CommandLine))
         }
-        Verb::Soak(arguments) => pagoda::soak::run(&arguments),
-        Verb::Lab(arguments) => pagoda::lab::run(&arguments),
-        Verb::Trace(arguments) => pagoda::trace::run(&arguments).map(|()| 0),
+        Verb::Soak(arguments) => soak::run(&arguments),
+        Verb::Lab(arguments) => lab::run(&arguments),
+        Verb::Trace(arguments) => trace::run(&arguments).map(|()| 0),
         Verb::Compare { old, new } => bench::compare(&old, &new).map(|()| 0),
         Verb::Package(arguments) => package::run(&arguments).map(|()| 0),
         Verb::Setup { arch } => setup::run(arch).map(|()| 0),
         Verb::Doctor { arch } => setup::doctor(arch).map(|usable| u8::from(!usable)),
-        Verb::Image(arguments) => pagoda::image::run(&arguments).map(|()| 0),
-        Verb::DiscardSwap(arguments) => pagoda::swap::discard::run(&arguments).map(|()| 0),
-        Verb::Report(arguments) => pagoda::report::run(&arguments),
+        Verb::Image(arguments) => image::run(&arguments).map(|()| 0),
+        Verb::DiscardSwap(arguments) => discard_swap::run(&arguments).map(|()| 0),
+        Verb::Report(arguments) => report::run(&arguments),
     }
 }
 
@@ -154,35 +154,4 @@ fn refuse_options_of_run(matches: &ArgMatches) -> Result<()> {
         Some(option) => bail!("--{option} is for run, not {verb}"),
         None => Ok(()),
     }
-}
-
-fn run(spec: &Spec) -> Result<u8> {
-    boot(spec).map(|(_, status)| status)
-}
-
-fn boot(spec: &Spec) -> Result<(End, u8)> {
-    let outcome = spec.run(Streams::inherited()?)?;
-    let mut report = String::new();
-    // A kernel that kills a program says why.
-    if matches!(outcome.end, End::TimedOut | End::Killed(SIGKILL)) && !spec.options.verbose {
-        report += &outcome.log;
-    }
-    if outcome.end == End::TimedOut {
-        report += &match spec.options.timeout.filter(|&limit| limit <= outcome.elapsed) {
-            Some(limit) => format!("pagoda: timed out after {limit:?}\n"),
-            None => "pagoda: timed out, at the kernel's deadline\n".into(),
-        };
-    }
-    for (name, value) in &outcome.counters {
-        report += &format!("{name} {value}\n");
-    }
-    for (call, count) in &outcome.unsupported {
-        report += &format!("unsupported {call} {count}\n");
-    }
-    for problem in &outcome.not_copied {
-        report += &format!("pagoda: --copy-out: {problem}\n");
-    }
-    let _ = io::stderr().write_all(report.as_bytes());
-    let failed = outcome.end.status() == 0 && !outcome.not_copied.is_empty();
-    Ok((outcome.end, if failed { FAILED } else { outcome.end.status() }))
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use pagoda::apps::busybox;
+use pagoda::build::apps::busybox;
 use pagoda::options::Arch;
 use pagoda::root;
 
@@ -36,7 +36,7 @@ pub fn add(suite: &mut Suite) {
     });
     suite.on_x86("slow::apps::make::builds_the_same_program", || {
         let folder = tempfile::tempdir().unwrap();
-        let copy = Run::new(Command::new("cp")).args(["-r", "tools/apps/files/project/."]);
+        let copy = Run::new(Command::new("cp")).args(["-r", "tools/build/apps/files/project/."]);
         copy.args([folder.path()]).succeeds();
         let ours = run("--add . --with /usr/bin/gcc --copy-out sums:ours", "/usr/bin/make");
         ours.args(["-j4"]).within(&folder).succeeds();

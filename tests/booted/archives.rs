@@ -3,7 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use pagoda::{elf, guest};
+use pagoda::build::guest;
+use pagoda::files::elf;
 
 use crate::c::probe;
 use crate::harness::{Run, Suite, arch};

@@ -5,9 +5,9 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 use std::process::Command;
 
+use pagoda::build::setup::which;
 use pagoda::options::Arch;
 use pagoda::root;
-use pagoda::setup::which;
 
 use crate::c::{Libc, compile};
 use crate::harness::{Ran, Run, Suite, arch, run};

@@ -4,7 +4,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::{env, fs};
 
-use pagoda::test::SEED_VARIABLE;
+use pagoda::verbs::test::SEED_VARIABLE;
 
 use crate::archives::{FILE, LINK, boot_with, member, trailer};
 use crate::c::{self, Libc, probe};

@@ -10,7 +10,7 @@ use std::{env, thread};
 use libtest_mimic::{Completion, Trial};
 use pagoda::options::{Arch, word};
 use pagoda::quote;
-use pagoda::test::{BROKEN_SETUP, SKIPPED, TIME_LIMIT, TIME_LIMIT_VARIABLE};
+use pagoda::verbs::test::{BROKEN_SETUP, SKIPPED, TIME_LIMIT, TIME_LIMIT_VARIABLE};
 
 /// How the command starts its complaints of the host, as against the kernel.
 const HOSTS_FAULTS: &[&str] = &[

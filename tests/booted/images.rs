@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
 
-use pagoda::image::find_limine;
+use pagoda::machine::loader::find_limine;
 use pagoda::options::{Accel, Arch};
 use pagoda::output_of;
 use tempfile::TempDir;

@@ -58,7 +58,7 @@ pub fn add(suite: &mut Suite) {
         let commands = text.lines().skip(1).map_while(|line| line.split_whitespace().next());
         let mut names = Vec::from_iter(commands);
         names.sort_unstable();
-        let linked = pagoda::guest::tools().filter(|tool| tool.1 == "inspector");
+        let linked = pagoda::build::guest::tools().filter(|tool| tool.1 == "inspector");
         assert_eq!(names, Vec::from_iter(linked.map(|tool| tool.0)));
     });
     let length = if suite.arch == Arch::X86_64 { "" } else { "lengthy::" };

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
+use pagoda::build::setup::which;
 use pagoda::machine::ACCEL_VARIABLE;
 use pagoda::root;
-use pagoda::setup::which;
 
 use crate::harness::{Run, Suite, pagoda};
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use pagoda::setup::which;
+use pagoda::build::setup::which;
 
 use crate::files::write_program;
 use crate::harness::{Ran, Run, Suite, pagoda};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-use pagoda::setup::which;
+use pagoda::build::setup::which;
 use tempfile::TempDir;
 
 use crate::files::write_program;

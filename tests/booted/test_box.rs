@@ -8,7 +8,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use font8x8::legacy::BASIC_LEGACY;
-use pagoda::machine::{accelerator, uefi_firmware};
+use pagoda::build::setup::uefi_firmware;
+use pagoda::machine::accelerator;
 use pagoda::options::{Accel, Arch, Options, word};
 
 use crate::harness::arch;

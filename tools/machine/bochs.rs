@@ -12,9 +12,11 @@ use anyhow::{Context, Result, bail, ensure};
 use pagoda_wire::channel::OVERHEAD;
 
 use super::{ARCHIVE, Line};
+use crate::build::setup;
+use crate::files::elf;
+use crate::host::scratch::{Member, Scratch};
 use crate::options::{MIB, Options};
-use crate::scratch::{Member, Scratch};
-use crate::{elf, output_of, setup};
+use crate::output_of;
 
 const DEFAULT_CPU: &str = "corei7_haswell_4770";
 const MAX_MEMORY: u64 = 2048 * MIB;
@@ -115,7 +117,7 @@ fn cpu_models() -> Result<Vec<String>> {
 fn make_disc(options: &Options, kernel: &Path, folder: &Path) -> Result<()> {
     let disc = folder.join("disc");
     fs::create_dir_all(disc.join("boot/grub"))?;
-    fs::write(disc.join("kernel"), elf::strip(fs::read(kernel)?, crate::arch::Arch::X86_64)?)?;
+    fs::write(disc.join("kernel"), elf::strip(fs::read(kernel)?, crate::options::Arch::X86_64)?)?;
     fs::rename(folder.join(ARCHIVE), disc.join(ARCHIVE))?;
     let settings = super::settings(options);
     // Bochs's text display cannot give the framebuffer that the kernel asks for.

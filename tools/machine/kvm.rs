@@ -9,9 +9,10 @@ use std::{env, fs};
 use anyhow::{Result, bail};
 
 use super::trial::{Failure, try_kvm};
+use crate::build::guest;
+use crate::build::setup::{self, Need};
 use crate::options::{Accel, Arch, Emulator, Options};
-use crate::setup::{self, Need};
-use crate::{guest, say};
+use crate::say;
 
 /// Holds `kvm` or `tcg`, for every boot that has no `--accel`. It is trusted, so KVM gets no trial.
 pub const ACCEL_VARIABLE: &str = "PAGODA_ACCEL";

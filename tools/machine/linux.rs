@@ -2,9 +2,6 @@
 
 use crate::options::{Kernel, Options};
 
-/// The first serial line. Linux's log has the second, since it could cut a frame in two.
-pub const LINUX_TERMINAL: &str = "/dev/ttyS0";
-
 /// When a busy host keeps QEMU waiting, Linux's check of the timer panics, and its check of the
 /// time-stamp counter changes to a far slower clock. Pagoda makes neither check.
 const TRUSTING_CLOCKS: &str = "no_timer_check tsc=reliable";

@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::kernel_log::WAS_AT;
+use crate::host::scratch::{Member, Scratch};
 use crate::options::{Arch, Emulator, Kernel, Options};
-use crate::scratch::{Member, Scratch};
+use crate::output::kernel_log::WAS_AT;
 
 const SOCKET: &str = "monitor";
 pub const ARGUMENTS: [&str; 2] = ["-qmp", "unix:monitor,server=on,wait=off"];

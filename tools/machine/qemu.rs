@@ -8,10 +8,10 @@ use std::process::Command;
 use anyhow::Result;
 use pagoda_wire::channel::MAX_PAYLOAD;
 
-use super::{ARCHIVE, Line, accelerator, firmware, linux, monitor};
+use super::{ARCHIVE, Line, accelerator, firmware, host, linux, monitor, swap};
+use crate::files::elf;
+use crate::host::scratch::{Member, Scratch};
 use crate::options::{Accel, Arch, Boot, Kernel, Options, word};
-use crate::scratch::{Member, Scratch};
-use crate::{elf, swap};
 
 pub fn start(
     options: &Options,
@@ -65,7 +65,7 @@ pub fn start(
     if options.gdb {
         qemu.args(monitor::DEBUGGER_ARGUMENTS);
     }
-    options.host.prepare(&mut qemu)?;
+    host::prepare(&options.host, &mut qemu)?;
     let ((its_input, input), (output, its_output)) = (io::pipe()?, io::pipe()?);
     let (messages, its_messages) = io::pipe()?;
     qemu.stdin(its_input).stdout(its_output).stderr(its_messages);
@@ -77,7 +77,7 @@ pub fn start(
     };
     let mut emulator = super::spawn(&mut qemu, options, scratch)?;
     if pins && let Some(mut monitor) = monitor::Monitor::of_new(&mut emulator, scratch)? {
-        options.host.pin(&mut monitor)?;
+        host::pin(&options.host, &mut monitor)?;
         if !options.gdb {
             monitor.ask("cont", serde_json::json!({}))?;
         }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::monitor::Monitor;
-use crate::scratch::Scratch;
+use crate::host::scratch::Scratch;
 
 /// QEMU can exit as soon as the program does, so its threads are read as it runs.
 const PERIOD: Duration = Duration::from_millis(50);

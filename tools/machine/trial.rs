@@ -15,10 +15,9 @@ use anyhow::Result;
 use pagoda_wire::channel::{Decoder, Kind, Piece};
 
 use super::ARCHIVE;
-use crate::guest;
-use crate::options::{Accel, Arch, MIB, Options, word};
-use crate::run::Spec;
-use crate::scratch::{Member, Scratch};
+use crate::build::guest;
+use crate::host::scratch::{Member, Scratch};
+use crate::options::{Accel, Arch, MIB, Options, Spec, word};
 
 const MEMORY_MIB: u64 = 64;
 /// How long KVM has the host to itself. On most hosts the boot takes a fraction of a second.

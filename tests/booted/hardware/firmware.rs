@@ -9,9 +9,10 @@ use std::{env, fs};
 use object::LittleEndian as LE;
 use object::elf::{FileHeader32, FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
+use pagoda::build::guest;
+use pagoda::build::setup::which;
 use pagoda::options::Arch;
-use pagoda::setup::which;
-use pagoda::{guest, output_of, quote, root};
+use pagoda::{output_of, quote, root};
 
 use crate::c::{self, Libc, probe};
 use crate::files::write_program;

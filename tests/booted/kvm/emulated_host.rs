@@ -11,11 +11,12 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use pagoda::build::guest;
+use pagoda::build::setup::{linux, which};
 use pagoda::machine::{ACCEL_VARIABLE, accelerator};
 use pagoda::options::{Accel, Arch, Options};
-use pagoda::setup::{linux, which};
-use pagoda::test::TIME_LIMIT_VARIABLE;
-use pagoda::{guest, output_of, root};
+use pagoda::verbs::test::TIME_LIMIT_VARIABLE;
+use pagoda::{output_of, root};
 
 use crate::harness::{pagoda, time_limit};
 

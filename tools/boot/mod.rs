@@ -1,0 +1,344 @@
+//! One boot: a machine, its files and one program, from start to power-off.
+
+mod debugger;
+mod relay;
+
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use pagoda_wire::channel::{Kind, job};
+
+use crate::build::guest;
+use crate::build::setup::{self, Need};
+use crate::files::{copy_out, memory_need};
+use crate::host::destination::{Route, check_replaceable, check_writable};
+use crate::host::scratch::Scratch;
+use crate::machine::{self, swap};
+use crate::options::{Emulator, Kernel, Spec};
+use crate::output::kernel_log::{self, KernelLog, Verdict};
+use crate::output::trace;
+use crate::{quote, say};
+use relay::Event;
+
+pub use crate::files::program::Unrunnable;
+pub use relay::{Collector, Streams};
+
+/// How long a kernel may take to reach init, to send each frame of the results, and to power off.
+/// The unit tests have no kernel, and wait for this to pass.
+const KERNEL_LIMIT: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 120 });
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Exited(u8),
+    Killed(u8),
+    TimedOut,
+}
+
+impl End {
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Exited(code) => code,
+            Self::Killed(signal) => 128 | signal,
+            Self::TimedOut => 124,
+        }
+    }
+}
+
+/// The kernel hung before any program ran.
+#[derive(Debug)]
+pub struct NeverStarted(anyhow::Error);
+
+impl std::fmt::Display for NeverStarted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A run in which the kernel did its part. On Pagoda, unless it timed out, nothing leaked.
+#[derive(Debug)]
+pub struct Outcome {
+    pub end: End,
+    /// With `stats`: `/proc/vmstat` after the program, in the kernel's order.
+    pub counters: Vec<(String, u64)>,
+    /// With `stats`: the calls that Pagoda does not implement, and how often each was tried.
+    pub unsupported: Vec<(String, u64)>,
+    /// What `copy_out` could not bring back to the place that was asked for.
+    pub not_copied: Vec<String>,
+    /// The kernel's last messages.
+    pub log: String,
+    /// From the emulator's start.
+    pub elapsed: Duration,
+    /// The part of that before init was ready to start the program.
+    pub booting: Duration,
+    /// With `watches_host`: the share of the program's run for which a guest CPU waited for the host.
+    pub host_wait: Option<f64>,
+}
+
+#[derive(Debug)]
+pub struct Captured {
+    pub outcome: Outcome,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+impl Spec {
+    /// Runs the program with no input, and keeps its output.
+    pub fn capture(&self) -> Result<Captured> {
+        let (stdout, stderr) = (Collector::default(), Collector::default());
+        let streams = Streams {
+            stdin: Box::new(io::empty()),
+            stdout: Box::new(stdout.clone()),
+            stderr: Some(Box::new(stderr.clone())),
+        };
+        let outcome = self.boot(streams, false)?;
+        Ok(Captured { outcome, stdout: stdout.take(), stderr: stderr.take() })
+    }
+
+    /// Installs and builds what is missing, then boots. A failure of the kernel is an error.
+    pub fn run(&self, streams: Streams) -> Result<Outcome> {
+        self.boot(streams, true)
+    }
+
+    fn boot(&self, streams: Streams, tell_of_kills: bool) -> Result<Outcome> {
+        let options = &self.options;
+        options.check()?;
+        // A bad destination shows before the run, and not after.
+        options.copy_out.iter().try_for_each(|it| check_replaceable(&it.host))?;
+        options.trace.iter().try_for_each(|path| check_writable(path))?;
+        machine::accelerator(options)?;
+        setup::ensure(&self.needs())?;
+        let mut archive = self.archive(streams.stderr.is_none())?;
+        let mut files = copy_out::Receiver::new(&options.copy_out, &archive)?;
+        archive.prepend(OsStr::from_bytes(job::PATH.to_bytes()).as_ref(), &files.known_files())?;
+        memory_need::check(options, &archive)?;
+        let kernel = self.kernel()?;
+        let scratch = Scratch::new()?;
+        archive.save(&scratch.path().join(machine::ARCHIVE))?;
+        let swap =
+            options.swap.as_ref().map(|it| swap::open(it, options.swap_overwrite, scratch.path()));
+        // The discarder waits for the emulator's end, so it is declared first and dropped last.
+        let (disk, _discarder) = swap.transpose()?.unwrap_or_default();
+        let (mut emulator, line) = machine::start(options, &kernel, disk, &scratch)?;
+        if options.gdb
+            && let Some(socket) = machine::debugger_socket(&mut emulator, &scratch)?
+        {
+            say!("waiting; attach with\n{}", debugger::command(self, &archive, &kernel, &socket)?);
+        }
+        let _loan = options.terminal.map(|_| crate::host::terminal::Loan::new()).transpose()?;
+        let events = relay::start(line, streams);
+        let mut follow = || self.follow(&events, &mut files, &kernel, &scratch, tell_of_kills);
+        if !options.watches_host {
+            return follow();
+        }
+        let (readings, outcome) = machine::HostReadings::during(&scratch, follow);
+        outcome
+            .map(|it| Outcome { host_wait: readings.wait_in_last(it.elapsed - it.booting), ..it })
+    }
+
+    pub(crate) fn kernel(&self) -> Result<PathBuf> {
+        Ok(match self.options.kernel {
+            Kernel::Pagoda => guest::kernel(self.options.arch, self.options.checked)?.clone(),
+            Kernel::Linux | Kernel::LinuxStock => setup::linux::image(),
+        })
+    }
+
+    pub fn needs(&self) -> Vec<Need> {
+        let arch = self.options.arch;
+        let emulator =
+            if self.options.machine == Emulator::Bochs { Need::Bochs } else { Need::Qemu(arch) };
+        let linux = self.options.kernel.is_linux().then_some(Need::Linux);
+        [guest::need(arch, self.options.checked), Some(emulator), linux]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// Listens to the machine until the run is settled.
+    fn follow(
+        &self,
+        events: &Receiver<Event>,
+        files: &mut copy_out::Receiver,
+        kernel: &Path,
+        scratch: &Scratch,
+        tell_of_kills: bool,
+    ) -> Result<Outcome> {
+        let start = Instant::now();
+        // It limits the program, and is lifted when that has ended.
+        let mut deadline = self.options.timeout.map(|limit| start + limit);
+        // Set while only the kernel is at work, unless a debugger may hold it.
+        let patience = || (!self.options.gdb).then(|| Instant::now() + KERNEL_LIMIT);
+        let mut kernel_deadline = patience();
+        let mut records = Vec::new();
+        let mut log = KernelLog::default();
+        let (mut counters, mut unsupported) = (Vec::new(), Vec::new());
+        let (mut is_reporting, mut not_copied) = (false, Vec::new());
+        let routes = Vec::from_iter(self.options.trace.iter().map(|path| Route::of(path)));
+        let (mut end, mut booting) = (None, Duration::ZERO);
+        let failure = |log: &KernelLog, what: &str| match self.options.verbose {
+            true => anyhow!("{what}"),
+            false => anyhow!(format!("{what}\n{}", log.text()).trim_end().to_owned()),
+        };
+
+        let locate_cpus = |log: &mut KernelLog| {
+            for line in machine::whereabouts(&self.options, scratch) {
+                let line = kernel_log::symbolise(line, kernel);
+                if self.options.verbose {
+                    let _ = writeln!(io::stderr(), "{line}");
+                }
+                log.push(line);
+            }
+        };
+
+        let end = loop {
+            let next = deadline.filter(|_| end.is_none()).into_iter().chain(kernel_deadline).min();
+            let event = match next.map(|next| next.checked_duration_since(Instant::now())) {
+                None => events.recv().map_err(RecvTimeoutError::from),
+                Some(Some(left)) => events.recv_timeout(left),
+                Some(None) => Err(RecvTimeoutError::Timeout),
+            };
+            let is_frame = matches!(event, Ok(Event::Frame(..)));
+            match event {
+                Ok(Event::Frame(Kind::Reporting, _)) => (is_reporting, deadline) = (true, None),
+                Ok(Event::Frame(Kind::Ready, _)) => {
+                    (kernel_deadline, booting) = (None, start.elapsed())
+                }
+                Ok(Event::Frame(Kind::Counters, bytes)) => counters.extend(bytes),
+                Ok(Event::Frame(Kind::Trace, bytes)) => records.extend(bytes),
+                Ok(Event::Frame(Kind::Unsupported, bytes)) => unsupported.extend(bytes),
+                Ok(Event::Frame(
+                    kind @ (Kind::Folder
+                    | Kind::File
+                    | Kind::SameFile
+                    | Kind::Link
+                    | Kind::Content
+                    | Kind::NotCopied),
+                    bytes,
+                )) => files.take(kind, &bytes),
+                Ok(Event::Frame(kind, code)) => {
+                    not_copied = files.finish();
+                    let ended = self.end(kind, &code);
+                    if self.options.kernel.is_linux() {
+                        break ended?;
+                    }
+                    (end, kernel_deadline) = (Some(ended), patience());
+                }
+                Ok(Event::Log(line)) => {
+                    let line = kernel_log::symbolise(line, kernel);
+                    if self.options.verbose
+                        || line.starts_with(kernel_log::WARNING)
+                        || tell_of_kills && line.starts_with(kernel_log::OUT_OF_MEMORY)
+                    {
+                        let _ = writeln!(io::stderr(), "{line}");
+                    }
+                    match log.push(line) {
+                        None => {}
+                        Some(Verdict::NothingLeaked) => {
+                            break end.ok_or_else(|| failure(&log, "init gave up"))??;
+                        }
+                        Some(Verdict::Leaked) => return Err(failure(&log, "the kernel leaked")),
+                        Some(Verdict::Panicked) => {
+                            return Err(failure(&log, "the kernel panicked"));
+                        }
+                        Some(Verdict::PassedDeadline) => break End::TimedOut,
+                        Some(Verdict::Refused(why)) => bail!("the kernel cannot start: {why}"),
+                    }
+                }
+                Ok(Event::Failed(error)) => return Err(error),
+                Err(RecvTimeoutError::Timeout) => {
+                    locate_cpus(&mut log);
+                    if next == deadline {
+                        break End::TimedOut;
+                    }
+                    if end.is_some() {
+                        return Err(failure(&log, "the kernel did not power off"));
+                    }
+                    if is_reporting {
+                        return Err(failure(&log, "the guest stalled while it sent the results"));
+                    }
+                    bail!(NeverStarted(failure(&log, "the kernel did not start init")));
+                }
+                Err(RecvTimeoutError::Disconnected) => match log.emulator_refusal() {
+                    Some(why) => bail!("QEMU cannot start: {why}"),
+                    None => return Err(failure(&log, "the machine stopped unexpectedly")),
+                },
+            }
+            if is_frame && is_reporting {
+                kernel_deadline = patience();
+            }
+        };
+        routes.iter().try_for_each(Route::confirm)?;
+        self.save_trace(end, &records)?;
+        Ok(Outcome {
+            end,
+            counters: parse_counts(&counters),
+            unsupported: parse_counts(&unsupported),
+            not_copied,
+            log: log.text(),
+            elapsed: start.elapsed(),
+            booting,
+            host_wait: None,
+        })
+    }
+
+    fn save_trace(&self, end: End, records: &[u8]) -> Result<()> {
+        match end {
+            _ if self.options.trace.is_empty() => {}
+            End::TimedOut => say!("no trace: the guest sends it when the program has ended"),
+            _ => {
+                let command = Vec::from_iter(self.command.iter().map(quote)).join(" ");
+                trace::save(&self.options, command, records)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The meaning of init's last frame.
+    fn end(&self, kind: Kind, payload: &[u8]) -> Result<End> {
+        match (kind, payload) {
+            (Kind::Exited, &[code]) => Ok(End::Exited(code)),
+            (Kind::Killed, &[signal]) => Ok(End::Killed(signal)),
+            (Kind::NotStarted, &[number]) => {
+                let error = io::Error::from_raw_os_error(number.into());
+                Err(anyhow!(Unrunnable {
+                    program: self.command[0].clone(),
+                    not_found: error.kind() == io::ErrorKind::NotFound,
+                    reason: format!("the kernel refused it: {error}"),
+                }))
+            }
+            _ => bail!("init sent a malformed {kind:?} frame"),
+        }
+    }
+}
+
+/// Reads lines of a name and a number.
+fn parse_counts(text: &[u8]) -> Vec<(String, u64)> {
+    let count = |line: &str| {
+        let (name, value) = line.rsplit_once(' ')?;
+        Some((name.to_owned(), value.parse().ok()?))
+    };
+    String::from_utf8_lossy(text).lines().filter_map(count).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::files::archive::Archive;
+    use crate::options::Options;
+
+    #[test]
+    fn a_guest_that_stalls_after_its_program_still_ends() {
+        let (guest, events) = std::sync::mpsc::channel();
+        for kind in [Kind::Ready, Kind::Reporting] {
+            guest.send(Event::Frame(kind, Vec::new())).unwrap();
+        }
+        let (spec, root) = (Spec::new(Options::default(), ["true"]), Path::new("/"));
+        let mut files = copy_out::Receiver::new(&[], &Archive::new(root).unwrap()).unwrap();
+        let outcome = spec.follow(&events, &mut files, root, &Scratch::new().unwrap(), false);
+        assert!(outcome.unwrap_err().to_string().starts_with("the guest stalled"));
+    }
+}

@@ -1,0 +1,100 @@
+//! `pagoda simulate`: runs a program under the plugin, and feeds its trace to the cost simulator.
+//!
+//! The two are crates of their own, under tools/simulator, so that only their users build them.
+
+pub(super) mod report;
+pub(super) mod session;
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::run::boot;
+use crate::boot::End;
+use crate::host::destination::{Drafts, Route, cannot_write, check_writable};
+use crate::options::{Options, Spec};
+use session::Session;
+
+pub(crate) use session::parts;
+
+#[derive(Args)]
+#[command(mut_arg("smp", |smp| smp.default_value("1")))]
+pub struct Arguments {
+    /// The CPU to model: haswell, haswell-scaled, cortex-a9 or a file
+    #[arg(long, value_name = "NAME|FILE", default_value = "haswell")]
+    model: PathBuf,
+    /// What to compare, between commas: each is radix, flat, hash, segment or huge
+    #[arg(long, value_name = "GUEST[/HOST]", default_value = "all")]
+    pairs: String,
+    /// The share of its time that the baseline was measured to spend in walks, on hardware
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(0..100))]
+    overhead: Option<u8>,
+    /// Also saves the results
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Also saves the trace
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Reads a saved trace, and runs nothing
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "record"])]
+    replay: Option<PathBuf>,
+    #[command(flatten)]
+    options: Options,
+    /// A bundled program's name or a path on the host, then its arguments
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present = "replay")]
+    command: Vec<OsString>,
+}
+
+/// Returns the exit status.
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let Arguments { model, pairs, overhead, json, record, replay, options, command } = arguments;
+    [json, record].into_iter().flatten().try_for_each(|path| check_writable(path))?;
+    let route = json.as_deref().map(Route::of);
+    let (status, results) = match replay {
+        Some(path) => {
+            let machine = Options { smp: 1, ..Options::default() };
+            ensure!(
+                *options == machine,
+                "--replay boots nothing, so it takes no machine's options"
+            );
+            let trace = File::open(path).with_context(|| format!("cannot read {path:?}"))?;
+            (0, Session::start(model, pairs, trace.into(), None)?.finish()?)
+        }
+        None => {
+            // An earlier trace stays until there is a whole new one.
+            let (mut drafts, mut status) = (Drafts::default(), 0);
+            let copy = record.as_ref().map(|path| draft_of_trace(&mut drafts, path)).transpose()?;
+            let results = session::trace(options, model, pairs, copy.as_deref(), |options| {
+                let end;
+                (end, status) = boot(&Spec { options, command: command.clone() })?;
+                Ok(end != End::TimedOut)
+            })?;
+            let Some(results) = results else { return Ok(status) };
+            if let (Some(copy), Some(path)) = (copy, record) {
+                fs::rename(copy, path).with_context(|| cannot_write(path))?;
+            }
+            (status, results)
+        }
+    };
+    if let (Some(path), Some(route)) = (json, route) {
+        route.confirm()?;
+        fs::write(path, format!("{results:#}\n")).with_context(|| cannot_write(path))?;
+    }
+    // Stdout is the program's, if there is one.
+    let text = report::render(&results, overhead.map(|percent| f64::from(percent) / 100.0));
+    match replay {
+        Some(_) => io::stdout().write_all(text.as_bytes())?,
+        None => io::stderr().write_all(text.as_bytes())?,
+    }
+    Ok(status)
+}
+
+fn draft_of_trace(drafts: &mut Drafts, path: &Path) -> Result<PathBuf> {
+    let is_plain = path.symlink_metadata().map_or(true, |it| it.is_file());
+    ensure!(is_plain, "--record needs a plain file, which {path:?} is not");
+    drafts.beside(path).with_context(|| cannot_write(path))
+}
