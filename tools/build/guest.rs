@@ -36,7 +36,7 @@ pub fn cargo(verb: &str, arch: Arch) -> Result<Command> {
     // These would replace the flags in .cargo/config.toml, without which nothing boots.
     command.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
     command.args(setup::target::cargo_arguments(arch)?).args(["-p", KERNEL_PACKAGE]);
-    command.args(userspace_packages()?.iter().flat_map(|package| ["-p", package]));
+    command.args(packages_in("userspace")?.iter().flat_map(|package| ["-p", package]));
     Ok(command)
 }
 
@@ -121,10 +121,12 @@ pub fn programs(arch: Arch, checked: bool) -> Result<&'static Programs> {
     Build::get(arch, checked).map(|build| &build.programs)
 }
 
+/// The names of the packages in the subfolders of `top`, a folder of the source tree.
+///
 /// `cargo metadata` would say the same, at the price of one more start of cargo for every run.
-fn userspace_packages() -> Result<Vec<String>> {
+pub fn packages_in(top: &str) -> Result<Vec<String>> {
     let mut packages = Vec::new();
-    for folder in fs::read_dir(root().join("userspace")).context("cannot read the checkout")? {
+    for folder in fs::read_dir(root().join(top)).context("cannot read the checkout")? {
         let Ok(manifest) = fs::read_to_string(folder?.path().join("Cargo.toml")) else { continue };
         let name = manifest.lines().find_map(|line| line.strip_prefix("name = "));
         packages.extend(name.map(|name| name.trim_matches('"').to_owned()));

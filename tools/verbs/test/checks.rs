@@ -12,8 +12,8 @@ use crate::options::{Arch, word};
 use crate::root;
 
 const SCRIPTS: [&str; 2] = ["pagoda", ".ci/run"];
-/// What a kernel of any architecture is made of, besides its port.
-const KERNEL_LIBRARIES: [&str; 7] = ["abi", "core", "hal", "linux", "native", "support", "vm"];
+/// The crates of arch/ that a kernel of any architecture has, besides its port.
+const ARCH_LIBRARIES: [&str; 3] = ["current", "hal", "support"];
 
 fn case(name: &str, command: impl Fn() -> Result<Command> + Send + Sync + 'static) -> Case {
     Case { name: name.into(), group: Group::Cargo, is_whole_tool: true, command: Box::new(command) }
@@ -102,8 +102,9 @@ fn rustdoc(arch: Option<Arch>, flag: Option<&str>) -> Result<Command> {
         Some(arch) => {
             let mut command = guest::cargo("doc", arch)?;
             let (port, shared) = (word(arch), (arch != Arch::X86_64).then_some("arm"));
-            let libraries = KERNEL_LIBRARIES.into_iter().chain(shared).chain([&*port]);
+            let libraries = ARCH_LIBRARIES.into_iter().chain(shared).chain([&*port]);
             command.args(libraries.map(|name| format!("--package=pagoda-{name}")));
+            command.args(guest::packages_in("kernel")?.iter().flat_map(|name| ["-p", name]));
             command.args(["--profile", "guest-checked"]);
             (command, format!("target.{}", arch.facts().rust_target))
         }
