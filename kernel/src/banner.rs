@@ -16,7 +16,7 @@ pub fn build_id() -> impl Display {
 
 pub fn print(boot: &BootInfo) {
     // Firmware may have left a line unfinished.
-    pagoda_core::console::write(b"\r\n");
+    pagoda_drivers::console::write(b"\r\n");
     log::info!("version {}, loaded by {}", env!("CARGO_PKG_VERSION"), boot.loader);
     let platform = match boot.platform {
         Platform::Emulator => "an emulator",

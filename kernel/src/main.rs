@@ -13,9 +13,11 @@ use core::fmt::Display;
 
 use pagoda_abi::settings::{self, Setting};
 use pagoda_core::boot_archive::BootArchive;
-use pagoda_core::machine::{self, Census, NO_MEMORY};
+use pagoda_core::machine::{self, BootMemory, Census, NO_MEMORY};
 use pagoda_core::thread::{NewThread, Start};
-use pagoda_core::{Kernel, Native, console, frames, reclaim, sched};
+use pagoda_core::{Kernel, Native, frames, reclaim, sched};
+use pagoda_drivers::console;
+use pagoda_drivers::swap::{self, RamSwap};
 use pagoda_hal::{BootInfo, CpuSet, Halt, MmuOptions, PAGE_SIZE, Port};
 use pagoda_vm::{Evictor, Settings};
 
@@ -33,12 +35,34 @@ fn kernel_main(boot: &'static BootInfo) -> ! {
     let options = MmuOptions { tags: is_on(Setting::Tags), kpti: is_on(Setting::Kpti) };
     or_refuse(Native::configure_mmu(options));
     // SAFETY: `boot` is the port's description.
-    let (evictor, archive) = or_refuse(unsafe { machine::init(boot, settings) });
+    let (evictor, archive) = or_refuse(unsafe { set_up_memory(boot, settings) });
 
-    sched::init();
+    sched::init(pagoda_drivers::on_interrupt);
     let first = or_refuse(NewThread::new(CpuSet::from_iter([0]), None).or(Err(NO_MEMORY)));
     first.start(Start::Here, move || supervise(boot, evictor, archive));
     sched::run()
+}
+
+/// Sets up the memory system and its swap device. The error is a message for the user.
+///
+/// It is never inlined, since its lists of ranges are large and its caller's frame stays on the
+/// first CPU's stack for good.
+///
+/// # Safety
+/// `boot` is the port's own description, and this is called only once.
+#[inline(never)]
+unsafe fn set_up_memory(
+    boot: &BootInfo,
+    settings: Settings,
+) -> Result<(Option<Evictor<Kernel>>, BootArchive), &'static str> {
+    let mut memory = BootMemory::new(boot, &settings)?;
+    // SAFETY: the port's free memory belongs to nobody yet.
+    let ram = unsafe { RamSwap::set_aside(&mut memory.free, &settings) }?;
+    // SAFETY: `memory` comes from `boot`, and no longer has what was set aside.
+    let archive = unsafe { machine::init(boot, memory, settings) }?;
+    // SAFETY: the caller's promise.
+    let evictor = unsafe { swap::attach(ram, boot.disk) }?;
+    Ok((evictor, archive))
 }
 
 /// The first thread and the last. It counts memory before and after all else.
@@ -53,7 +77,7 @@ fn supervise(boot: &'static BootInfo, evictor: Option<Evictor<Kernel>>, archive:
     or_refuse(pagoda_linux::run_init(boot, archive));
 
     // SAFETY: every other thread has ended, and counting allocates nothing.
-    unsafe { pagoda_core::swap::disk::shut_down() };
+    unsafe { swap::shut_down() };
     let after = Census::take();
     if after == before {
         log::info!("leak check passed");

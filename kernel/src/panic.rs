@@ -6,8 +6,8 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_core::Native;
-use pagoda_core::console::Unlocked;
 use pagoda_core::machine::cpu_count;
+use pagoda_drivers::console::Unlocked;
 use pagoda_hal::{Halt, Mmu, Port, Stopped};
 
 const DEEPEST_BACKTRACE: usize = 48;

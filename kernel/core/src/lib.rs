@@ -11,14 +11,12 @@ extern crate alloc;
 
 pub mod accounting;
 pub mod boot_archive;
-pub mod console;
 pub mod ipc;
 pub mod load;
 pub mod machine;
 pub mod reclaim;
 pub mod sched;
 mod stack;
-pub mod swap;
 mod switch;
 pub mod thread;
 pub mod time;

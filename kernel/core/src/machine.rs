@@ -1,22 +1,28 @@
 //! Binds the memory system to the real machine, and gives Rust its heap.
 #![allow(unsafe_code)]
 
-use alloc::boxed::Box;
+use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
-use pagoda_hal::{BootInfo, Mmu, PAGE_SIZE};
-use pagoda_vm::{Evictor, Frames, Heap, Machine, Nodes, Settings, SwapDevice, Vm};
+use pagoda_hal::{BootInfo, Mmu, PAGE_SIZE, Pfn};
+use pagoda_vm::{Frames, Heap, Machine, Nodes, Settings, Vm};
 use spin::Once;
 
 use crate::boot_archive::{self, BootArchive};
-use crate::swap::disk::DiskSwap;
-use crate::swap::ram::{RamSwap, Ranges};
 use crate::{Native, sched, stack, switch, time};
 
 pub const NO_MEMORY: &str = "not enough memory";
+
+/// The pages in a mebibyte.
+pub const PAGES_PER_MIB: usize = (1 << 20) / PAGE_SIZE;
+/// The least RAM that the settings may leave to the frame allocator.
+pub const LEAST_MEMORY_MIB: usize = 8;
+
+/// Ranges of frames, kept without a heap. It has room for more than any firmware's memory map has.
+pub type Ranges = heapless::Vec<Range<Pfn>, 256>;
 
 pub struct Kernel;
 
@@ -66,7 +72,7 @@ pub fn vm() -> &'static Vm<Kernel> {
 }
 
 /// [`vm`], or `None` until [`init`] has set it up.
-pub(crate) fn vm_if_ready() -> Option<&'static Vm<Kernel>> {
+pub fn vm_if_ready() -> Option<&'static Vm<Kernel>> {
     VM.get()
 }
 
@@ -75,40 +81,52 @@ pub fn cpu_count() -> usize {
     CPU_COUNT.load(Relaxed)
 }
 
-/// Sets up memory, swap and the clock. Only the first CPU is running. The error is for the user.
+/// The RAM that the kernel may use, before the frame allocator exists.
+pub struct BootMemory {
+    /// The free frames, in ascending order. A driver may take some for itself before [`init`].
+    pub free: Ranges,
+    /// How many of the boot archive's frames may join them without passing `maxmem_mib`.
+    archive_limit: usize,
+}
+
+impl BootMemory {
+    /// Takes the port's free memory, less what the allocator cannot describe and what `maxmem_mib`
+    /// rules out. RAM for `swap_ram_mib` comes on top of that limit. The error is a message for the
+    /// user.
+    pub fn new(boot: &BootInfo, settings: &Settings) -> Result<Self, &'static str> {
+        let usable = pagoda_vm::describable(boot.free_memory);
+        if let left_out @ 1.. = boot.free_memory.len() - usable.len() {
+            log::warn!("{left_out} ranges of RAM lie too far from the rest, and stay unused");
+        }
+        let mut free = Ranges::from_slice(usable).or(Err("the memory map has too many holes"))?;
+        let mut archive_limit = usize::MAX;
+        if let limit @ 1.. = settings.get(Setting::MaxMemoryMib) as usize {
+            if limit < LEAST_MEMORY_MIB {
+                return Err("maxmem_mib leaves too little memory");
+            }
+            let limit = limit + settings.get(Setting::SwapRamMib) as usize;
+            archive_limit = keep_lowest(&mut free, limit.saturating_mul(PAGES_PER_MIB));
+        }
+        Ok(Self { free, archive_limit })
+    }
+}
+
+/// Sets up the clock, the frame allocator and the memory system, after which the heap works. Returns
+/// the archive of initial files, or else a message for the user. Only the first CPU is running.
 ///
 /// # Safety
-/// `boot` is the port's own description, so its free memory and its archive belong to nobody.
+/// `boot` is the port's own description, and `memory` was made from it and has gained nothing
+/// since. So the free frames and the archive belong to nobody else.
 pub unsafe fn init(
     boot: &BootInfo,
+    memory: BootMemory,
     settings: Settings,
-) -> Result<(Option<Evictor<Kernel>>, BootArchive), &'static str> {
-    const MIB: usize = (1 << 20) / PAGE_SIZE;
+) -> Result<BootArchive, &'static str> {
+    let BootMemory { mut free, archive_limit } = memory;
     CPU_COUNT.store(boot.cpu_count, Relaxed);
     time::set_boot_time(boot.unix_time);
-    let usable = pagoda_vm::describable(boot.free_memory);
-    if let left_out @ 1.. = boot.free_memory.len() - usable.len() {
-        log::warn!("{left_out} ranges of RAM lie too far from the rest, and stay unused");
-    }
-    let mut free = Ranges::from_slice(usable).or(Err("the memory map has too many holes"))?;
-    let mut pages_allowed = usize::MAX;
-    if let limit @ 1.. = settings.get(Setting::MaxMemoryMib) as usize {
-        if limit < 8 {
-            return Err("maxmem_mib leaves too little memory");
-        }
-        let limit = limit + settings.get(Setting::SwapRamMib) as usize;
-        pages_allowed = keep_lowest(&mut free, limit.saturating_mul(MIB));
-    }
-    let swap = match settings.get(Setting::SwapRamMib) as usize {
-        0 => None,
-        // SAFETY: the caller's promise; what is set aside leaves `free`.
-        size => Some(
-            unsafe { RamSwap::set_aside(&mut free, size * MIB, 8 * MIB) }
-                .ok_or("swap_ram_mib leaves too little memory")?,
-        ),
-    };
     let nodes = Nodes::new(boot.cpus, boot.node_memory);
-    let lent = boot_archive::reusable_frames(&boot.archive, &free, pages_allowed);
+    let lent = boot_archive::reusable_frames(&boot.archive, &free, archive_limit);
     // SAFETY: the caller's promise, and `Once` hands the memory over only once.
     FRAMES.call_once(|| unsafe {
         Frames::on_nodes(&free, lent.clone(), boot.cpu_count, nodes, &settings)
@@ -124,14 +142,7 @@ pub unsafe fn init(
         }
         vm().start_trace(events, &free, time::now).or(Err("not enough memory for trace_events"))?;
     }
-    let device: Option<Box<dyn SwapDevice<Kernel>>> = match (swap, boot.disk) {
-        (Some(ram), _) => Some(Box::new(ram)),
-        // SAFETY: the caller's promise.
-        (None, Some(disk)) => unsafe { DiskSwap::open(disk) }?.map(|disk| Box::new(disk) as _),
-        (None, None) => None,
-    };
-    let evictor = device.map(|device| vm().attach_swap(device)).transpose().or(Err(NO_MEMORY))?;
-    Ok((evictor, archive))
+    Ok(archive)
 }
 
 /// Cuts `free` down to its lowest `pages`, and returns by how many it falls short of them.

@@ -26,12 +26,11 @@ use spin::Once;
 
 use crate::accounting::{self, Mode};
 use crate::machine::{cpu_count, spin_until};
-use crate::swap::disk;
 use crate::switch::{self, Execution, Leave, switch_to};
 use crate::sync::Lock;
 use crate::thread::Start;
 use crate::time::{self, MICROSECOND, MILLISECOND};
-use crate::{Kernel, Native, Thread, console, reclaim, thread, vm};
+use crate::{Kernel, Native, Thread, reclaim, thread, vm};
 
 /// How long a thread runs while others wait. Threads that hand the CPU over share one slice.
 pub const TIME_SLICE: u64 = 3 * MILLISECOND;
@@ -77,6 +76,9 @@ static CPUS: [Cpu; MAX_CPUS] = [const {
         idle: Once::new(),
     }
 }; MAX_CPUS];
+
+/// Serves the interrupts of devices. The kernel binary supplies it, so the core names no driver.
+static DEVICE_HANDLER: Once<fn(Interrupt)> = Once::new();
 
 static RETIRING: AtomicBool = AtomicBool::new(false);
 static RETIRED: AtomicUsize = AtomicUsize::new(0);
@@ -133,7 +135,8 @@ impl Cpu {
 }
 
 /// Creates the idle threads, so that no CPU allocates as it starts.
-pub fn init() {
+pub fn init(device_handler: fn(Interrupt)) {
+    DEVICE_HANDLER.call_once(|| device_handler);
     for (index, cpu) in CPUS[..cpu_count()].iter().enumerate() {
         cpu.idle.call_once(|| Thread::new(CpuSet::from_iter([index]), Execution::new(None, None)));
     }
@@ -297,11 +300,14 @@ pub fn on_interrupt(interrupt: Interrupt, mode: Mode) {
             return vm().sweep();
         }
         Interrupt::Ipi(Ipi::Reschedule) => keep_ticking(),
-        Interrupt::Console => console::on_interrupt(),
-        Interrupt::Disk => disk::on_interrupt(),
+        Interrupt::Console | Interrupt::Disk => serve_device(interrupt),
         Interrupt::Spurious => return,
     }
     reschedule();
+}
+
+fn serve_device(interrupt: Interrupt) {
+    DEVICE_HANDLER.get().expect("the scheduler has been set up")(interrupt);
 }
 
 fn keep_ticking() {
@@ -398,8 +404,7 @@ fn sleep(cpu: &Cpu) {
             time::expire_timers(None);
         }
         Some(Interrupt::Ipi(Ipi::Shootdown)) => vm().sweep(),
-        Some(Interrupt::Console) => console::on_interrupt(),
-        Some(Interrupt::Disk) => disk::on_interrupt(),
+        Some(device @ (Interrupt::Console | Interrupt::Disk)) => serve_device(device),
         Some(Interrupt::Ipi(Ipi::Reschedule) | Interrupt::Spurious) | None => {}
     }
 }

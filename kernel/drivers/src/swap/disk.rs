@@ -15,16 +15,16 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
-use pagoda_wire::swap::{SIGNATURE, SIGNATURE_PAGE};
+use pagoda_core::machine::{NO_MEMORY, spin_until};
+use pagoda_core::sync::Lock;
+use pagoda_core::time::{self, MILLISECOND};
+use pagoda_core::{Frame, Kernel, WaitQueue, vm};
 use pagoda_hal::{Disk, PAGE_SIZE, SwapSlot};
 use pagoda_vm::{IoError, MAX_SLOTS, SwapDevice};
+use pagoda_wire::swap::{SIGNATURE, SIGNATURE_PAGE};
 use spin::Once;
 
-use super::virtio::{Direction, Queue};
-use crate::machine::{NO_MEMORY, spin_until};
-use crate::sync::Lock;
-use crate::time::{self, MILLISECOND};
-use crate::{Frame, Kernel, WaitQueue, vm};
+use crate::virtio::{Direction, Queue};
 
 const FIRST_SLOT_PAGE: u64 = (SIGNATURE_PAGE / PAGE_SIZE) as u64;
 /// How often a waiter looks for itself: the CPU that takes the interrupt may be busy in the kernel.

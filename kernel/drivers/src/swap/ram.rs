@@ -2,28 +2,33 @@
 //! takes at least `swap_delay_us`, which stands in for a network or a disk.
 #![allow(unsafe_code)]
 
-use core::ops::Range;
-
 use pagoda_abi::settings::Setting;
-use pagoda_hal::{Mmu, PAGE_SIZE, Pfn, SwapSlot};
-use pagoda_vm::{IoError, SwapDevice};
-
-use crate::time::{self, MICROSECOND};
-use crate::{Frame, Kernel, Native, sched, vm};
-
-/// More than any firmware's memory map has.
-pub type Ranges = heapless::Vec<Range<Pfn>, 256>;
+use pagoda_core::machine::{LEAST_MEMORY_MIB, PAGES_PER_MIB, Ranges};
+use pagoda_core::time::{self, MICROSECOND};
+use pagoda_core::{Frame, Kernel, Native, sched, vm};
+use pagoda_hal::{Mmu, PAGE_SIZE, SwapSlot};
+use pagoda_vm::{IoError, Settings, SwapDevice};
 
 pub struct RamSwap(Ranges);
 
 impl RamSwap {
-    /// Takes `pages` off the top of `free`. `None` if that would leave less than `kept` pages.
+    /// Takes the RAM that `swap_ram_mib` asks for off the top of `free`, before the frame allocator
+    /// gets the rest. Returns `None` if the setting is 0. The error is a message for the user.
     ///
     /// # Safety
     /// `free` is RAM that nothing uses.
-    pub unsafe fn set_aside(free: &mut Ranges, mut pages: usize, kept: usize) -> Option<Self> {
+    pub unsafe fn set_aside(
+        free: &mut Ranges,
+        settings: &Settings,
+    ) -> Result<Option<Self>, &'static str> {
+        let mut pages = settings.get(Setting::SwapRamMib) as usize * PAGES_PER_MIB;
+        if pages == 0 {
+            return Ok(None);
+        }
         let total: usize = free.iter().map(|range| range.end - range.start).sum();
-        total.checked_sub(pages).filter(|&rest| rest >= kept)?;
+        if total.saturating_sub(pages) < LEAST_MEMORY_MIB * PAGES_PER_MIB {
+            return Err("swap_ram_mib leaves too little memory");
+        }
         let mut taken = Ranges::new();
         for range in free.iter_mut().rev() {
             let part = pages.min(range.end - range.start);
@@ -31,7 +36,7 @@ impl RamSwap {
             (range.end, pages) = (range.end - part, pages - part);
         }
         free.retain(|range| !range.is_empty());
-        Some(Self(taken))
+        Ok(Some(Self(taken)))
     }
 
     fn page(&self, mut slot: usize) -> *mut [u8; PAGE_SIZE] {

@@ -10,10 +10,9 @@
 use core::fmt::{self, Write};
 
 use heapless::Deque;
+use pagoda_core::sync::Lock;
+use pagoda_core::{Native, WaitQueue, machine};
 use pagoda_hal::{Mmu, Port};
-
-use crate::sync::Lock;
-use crate::{Native, WaitQueue, machine};
 
 static OUTPUT: Lock<()> = Lock::new(());
 static INPUT: Lock<Input> = Lock::new(Input(Deque::new()));

@@ -11,6 +11,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicUsize, fence};
 use core::{iter, slice};
 
+use pagoda_core::{Frame, Kernel, Native};
 use pagoda_hal::{Disk, Mmu, PAGE_SIZE, PciFunction, PhysAddr};
 use pagoda_vm::{Block, IoError, MAX_TRANSFER};
 use virtio_drivers::queue::VirtQueue;
@@ -19,8 +20,6 @@ use virtio_drivers::transport::pci::PciTransport;
 use virtio_drivers::transport::pci::bus::{ConfigurationAccess, DeviceFunction, PciRoot};
 use virtio_drivers::transport::{SomeTransport, Transport};
 use virtio_drivers::{BufferDirection, Hal};
-
-use crate::{Frame, Kernel, Native};
 
 /// A request takes one for each frame, and two more.
 const DESCRIPTORS: usize = 128;

@@ -1,5 +1,0 @@
-//! The devices that pages can be swapped to.
-
-pub mod disk;
-pub mod ram;
-mod virtio;
