@@ -98,8 +98,7 @@ impl WaitQueue {
         if let Some(value) = ready() {
             return Ok(value);
         }
-        let waiter = [Waiter::new()];
-        wait_as(&waiter, &[self], deadline, ready)
+        wait_as(&[Waiter::new()], &[self], deadline, ready, |_| {})
     }
 
     /// [`WaitQueue::wait_until`] for a queue whose waiters all wait for the same condition, and
@@ -116,21 +115,13 @@ impl WaitQueue {
         if let Some(value) = ready() {
             return Ok(value);
         }
-        let waiter = Waiter::new();
-        // SAFETY: the waiter lives until it is unlinked below, and the kernel never unwinds.
-        self.waiters.lock().push_back(unsafe { UnsafeRef::from_raw(&waiter) });
-        let outcome = block_until(deadline, ready);
-        let mut waiters = self.waiters.lock();
-        // SAFETY: it was put on this queue above, and nobody else removes a waiter.
-        unsafe { waiters.cursor_mut_from_ptr(&waiter).remove() };
-        waiters.front().get().inspect(|next| next.thread.wake());
-        outcome
+        wait_as(&[Waiter::new()], &[self], deadline, ready, wake_front)
     }
 
     /// Wakes the longest waiter of those in [`WaitQueue::wait_in_line`]. Other locks may be held.
     #[inline]
     pub fn wake_first(&self) {
-        self.waiters.lock().front().get().inspect(|first| first.thread.wake());
+        wake_front(&self.waiters.lock());
     }
 
     /// [`WaitQueue::wait_until`] that only the deadline cuts short. An interruption stays pending.
@@ -161,7 +152,7 @@ impl WaitQueue {
         let mut waiters = Vec::new();
         waiters.try_reserve_exact(queues.len())?;
         waiters.resize_with(queues.len(), Waiter::new);
-        Ok(wait_as(&waiters, queues, deadline, ready))
+        Ok(wait_as(&waiters, queues, deadline, ready, |_| {}))
     }
 
     /// Makes every waiter test its condition again. Other locks may be held.
@@ -176,12 +167,22 @@ impl Default for WaitQueue {
     }
 }
 
-/// Keeps each waiter on its queue for the length of the wait.
+#[inline]
+fn wake_front(waiters: &LinkedList<Waiters>) {
+    waiters.front().get().inspect(|first| first.thread.wake());
+}
+
+/// Keeps each of `waiters` on the corresponding one of `queues` while the calling thread blocks.
+///
+/// As each waiter is unlinked, `after_leaving` sees those that remain, with their queue still
+/// locked. This is inlined so that a wait on one queue has no loops.
+#[inline(always)]
 fn wait_as<T>(
     waiters: &[Waiter],
     queues: &[&WaitQueue],
     deadline: Option<u64>,
     ready: impl FnMut() -> Option<T>,
+    after_leaving: impl Fn(&LinkedList<Waiters>),
 ) -> Result<T, WaitError> {
     for (waiter, queue) in waiters.iter().zip(queues) {
         // SAFETY: the waiter is borrowed until it is unlinked below, and the kernel never unwinds.
@@ -189,8 +190,10 @@ fn wait_as<T>(
     }
     let outcome = block_until(deadline, ready);
     for (waiter, queue) in waiters.iter().zip(queues) {
-        // SAFETY: it was put on this queue above, and nobody else removes a waiter.
-        unsafe { queue.waiters.lock().cursor_mut_from_ptr(waiter).remove() };
+        let mut list = queue.waiters.lock();
+        // SAFETY: the waiter was put on this queue above, and nobody else removes a waiter.
+        unsafe { list.cursor_mut_from_ptr(waiter).remove() };
+        after_leaving(&list);
     }
     outcome
 }
