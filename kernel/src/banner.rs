@@ -9,11 +9,12 @@ unsafe extern "C" {
     safe static build_id_note: [[u8; 8]; 3];
 }
 
-/// Tells a report which file has this kernel's symbols.
+/// Returns a hash of this kernel, by which `pagoda report` finds the file with its symbols.
 pub fn build_id() -> impl Display {
     fmt::from_fn(|f| write!(f, "{:016x}", u64::from_be_bytes(build_id_note[2])))
 }
 
+/// Logs the kernel's version, and the machine's CPUs and memory nodes.
 pub fn print(boot: &BootInfo) {
     // Firmware may have left a line unfinished.
     pagoda_drivers::console::write(b"\r\n");

@@ -1,4 +1,7 @@
 //! The kernel binary: from the port's boot description to power-off.
+//!
+//! It joins the crates together. [`kernel_main`] sets up the log, the settings, memory and the
+//! scheduler, and [`supervise`], the first thread, runs the first program and checks for leaks.
 #![no_std]
 #![no_main]
 #![allow(unsafe_code)]
@@ -13,7 +16,7 @@ use core::fmt::Display;
 
 use pagoda_abi::settings::{self, Setting};
 use pagoda_core::boot_archive::BootArchive;
-use pagoda_core::machine::{self, BootMemory, Census, NO_MEMORY};
+use pagoda_core::machine::{self, BootMemory, MemoryUse, NO_MEMORY};
 use pagoda_core::thread::{NewThread, Start};
 use pagoda_core::{Kernel, Native, frames, reclaim, sched};
 use pagoda_drivers::console;
@@ -21,7 +24,7 @@ use pagoda_drivers::swap::{self, RamSwap};
 use pagoda_hal::{BootInfo, CpuSet, Halt, MmuOptions, PAGE_SIZE, Port};
 use pagoda_vm::{Evictor, Settings};
 
-/// Called by the port, on the first CPU.
+/// Starts the kernel. The port calls it on the first CPU, which ends as that CPU's idle thread.
 #[unsafe(no_mangle)]
 fn kernel_main(boot: &'static BootInfo) -> ! {
     console::start_log();
@@ -65,9 +68,10 @@ unsafe fn set_up_memory(
     Ok((evictor, archive))
 }
 
-/// The first thread and the last. It counts memory before and after all else.
+/// The first thread to start and the last to end. It starts the other CPUs and runs init, and
+/// compares the memory in use before and after that.
 fn supervise(boot: &'static BootInfo, evictor: Option<Evictor<Kernel>>, archive: BootArchive) -> ! {
-    let mut before = Census::take();
+    let mut before = MemoryUse::measure();
     before.free_frames += archive.lent_frames();
     Native::start_cpus(sched::run);
     let mebibytes = (frames().total() * PAGE_SIZE) >> 20;
@@ -78,7 +82,7 @@ fn supervise(boot: &'static BootInfo, evictor: Option<Evictor<Kernel>>, archive:
 
     // SAFETY: every other thread has ended, and counting allocates nothing.
     unsafe { swap::shut_down() };
-    let after = Census::take();
+    let after = MemoryUse::measure();
     if after == before {
         log::info!("leak check passed");
     } else {
@@ -89,6 +93,7 @@ fn supervise(boot: &'static BootInfo, evictor: Option<Evictor<Kernel>>, archive:
     Native::halt(Halt::PowerOff)
 }
 
+/// Returns the value, or tells the user why the kernel cannot start and halts.
 fn or_refuse<T>(result: Result<T, impl Display>) -> T {
     result.unwrap_or_else(|reason| {
         log::error!("cannot start: {reason}");

@@ -13,6 +13,7 @@ use pagoda_hal::{Halt, Mmu, Port, Stopped};
 const DEEPEST_BACKTRACE: usize = 48;
 const NOBODY: usize = usize::MAX;
 
+/// The CPU that panicked first, which alone prints a report.
 static REPORTER: AtomicUsize = AtomicUsize::new(NOBODY);
 
 #[panic_handler]
@@ -56,7 +57,8 @@ fn report(info: &PanicInfo) -> core::fmt::Result {
     writeln!(Unlocked)
 }
 
-/// Follows frame records, through a kernel exception too. A damaged chain only ends early.
+/// Prints the return addresses in the chain of frame records from `frame`. The chain continues
+/// through an exception in the kernel, and a damaged one only ends early.
 fn write_callers(mut frame: usize) -> core::fmt::Result {
     for _ in 0..DEEPEST_BACKTRACE {
         let record = [0, size_of::<usize>()].map(|offset| Native::peek(frame.wrapping_add(offset)));

@@ -1,9 +1,13 @@
 //! What each thread and each CPU has used.
 //!
-//! CPU time is exact: the clock is read at every switch. Reading it at every trap too would make
-//! each system call a fifth dearer, so, as on Linux, that time is divided between user mode and the
-//! kernel in the proportion of samples. Each busy CPU takes one sample per epoch, at its tick. The
-//! samples keep their phase whatever the CPU does, so a program cannot fall into step with them.
+//! Total CPU time is exact, because the clock is read at every switch. Its user and system parts
+//! add up to that total, and neither ever decreases.
+//!
+//! The split between the two is an estimate. Reading the clock at every trap would make each system
+//! call a fifth dearer. So, as on Linux, each busy CPU notes at its tick which mode it was in, and
+//! the total is divided in the proportion of those samples. A sample falls due once an epoch
+//! (`epoch_us`), on a fixed grid that switches and idling do not shift, so a program cannot fall
+//! into step with the samples.
 
 use core::ops::AddAssign;
 use core::sync::atomic::AtomicU64;
@@ -18,20 +22,25 @@ use crate::time;
 /// Where a CPU was when its tick fell due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
+    /// Running a program's own code.
     User,
+    /// Running the kernel.
     System,
 }
 
-/// Nanoseconds on a CPU.
+/// Time spent running on a CPU.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CpuTime {
+    /// Nanoseconds in user mode.
     pub user: u64,
+    /// Nanoseconds in the kernel.
     pub system: u64,
 }
 
 impl CpuTime {
     const ZERO: Self = Self { user: 0, system: 0 };
 
+    /// Returns the user and system time together.
     pub fn total(self) -> u64 {
         self.user + self.system
     }
@@ -44,10 +53,11 @@ impl AddAssign for CpuTime {
     }
 }
 
-/// The samples of one thread or one CPU, and the division that they last gave.
+/// The samples of one thread or one CPU, from which its time is split into user and system time.
 struct Samples {
-    /// Each sample counts as the period that it stands for.
+    /// The samples in each mode, each weighted by the nanoseconds that it stands for.
     sampled: CpuTime,
+    /// The last result of [`Samples::divide`], which the next must not fall below.
     reported: CpuTime,
 }
 
@@ -61,7 +71,7 @@ impl Samples {
         }
     }
 
-    /// Divides `total` in the proportion of the samples; with none, it is all user time. The
+    /// Splits `total` in the proportion of the samples. With no samples, it is all user time. The
     /// proportion can move either way, but neither part is ever less than it was last time.
     fn divide(&mut self, total: u64) -> CpuTime {
         let total = total.max(self.reported.total());
@@ -76,15 +86,17 @@ impl Samples {
 /// What a thread has used, or the sum for several.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ThreadUsage {
+    /// Time spent running.
     pub time: CpuTime,
     /// Page faults that needed no I/O.
     pub minor_faults: u64,
     /// Page faults that read from swap.
     pub major_faults: u64,
+    /// Pages that were read from swap for the thread.
     pub pages_swapped_in: u64,
-    /// Times that it left its CPU to wait.
+    /// How often the thread left its CPU to wait.
     pub voluntary_switches: u64,
-    /// Times that it left its CPU although it could have run on.
+    /// How often the thread left its CPU although it could have run on.
     pub involuntary_switches: u64,
 }
 
@@ -99,48 +111,56 @@ impl AddAssign for ThreadUsage {
     }
 }
 
-/// A count that any CPU may read, but only the CPU that runs its thread adds to.
+/// One of a thread's counts. Any CPU may read it, but only the CPU that runs the thread adds to it,
+/// so adding needs no atomic read-modify-write.
 #[derive(Default)]
-pub(crate) struct Tally(AtomicU64);
+pub(crate) struct ThreadCounter(AtomicU64);
 
-impl Tally {
+impl ThreadCounter {
+    /// Adds `amount`. The caller is running the thread.
     #[inline]
     pub fn add(&self, amount: u64) {
         self.0.store(self.get() + amount, Relaxed);
     }
 
+    /// Returns the count.
     #[inline]
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }
 
+/// The running totals of one thread, from which a [`ThreadUsage`] is made.
 pub(crate) struct ThreadAccount {
-    pub time: Tally,
-    pub voluntary_switches: Tally,
-    pub involuntary_switches: Tally,
-    faults: Tally,
-    major_faults: Tally,
-    pages_swapped_in: Tally,
+    /// Nanoseconds on a CPU, in either mode.
+    pub time: ThreadCounter,
+    pub voluntary_switches: ThreadCounter,
+    pub involuntary_switches: ThreadCounter,
+    /// All page faults, the major ones included.
+    faults: ThreadCounter,
+    major_faults: ThreadCounter,
+    pages_swapped_in: ThreadCounter,
     samples: Lock<Samples>,
 }
 
 impl ThreadAccount {
+    /// Returns the account of a thread that has not run yet.
     pub fn new() -> Self {
         Self {
-            time: Tally::default(),
-            voluntary_switches: Tally::default(),
-            involuntary_switches: Tally::default(),
-            faults: Tally::default(),
-            major_faults: Tally::default(),
-            pages_swapped_in: Tally::default(),
+            time: ThreadCounter::default(),
+            voluntary_switches: ThreadCounter::default(),
+            involuntary_switches: ThreadCounter::default(),
+            faults: ThreadCounter::default(),
+            major_faults: ThreadCounter::default(),
+            pages_swapped_in: ThreadCounter::default(),
             samples: Lock::new(Samples::NONE),
         }
     }
 
-    /// Picks a thread's share of one of the memory system's counters, if threads have one.
+    /// Returns a function that picks a thread's own count of `counter`, or `None` if that counter
+    /// is kept only for the whole machine.
     #[inline]
-    pub fn tally_of(counter: Counter) -> Option<fn(&Self) -> &Tally> {
+    pub fn counter_for(counter: Counter) -> Option<fn(&Self) -> &ThreadCounter> {
         match counter {
             Counter::Faults => Some(|account| &account.faults),
             Counter::MajorFaults => Some(|account| &account.major_faults),
@@ -149,6 +169,7 @@ impl ThreadAccount {
         }
     }
 
+    /// Returns the totals so far.
     pub fn usage(&self) -> ThreadUsage {
         let major_faults = self.major_faults.get();
         ThreadUsage {
@@ -164,9 +185,9 @@ impl ThreadAccount {
 
 #[repr(align(64))]
 struct CpuAccount {
-    /// The length of the busy periods that have ended.
+    /// The nanoseconds in all the busy periods that have ended.
     busy: u64,
-    /// The start of the present one, unless the CPU is idle.
+    /// When the present busy period began, or `None` if the CPU is idle.
     busy_since: Option<u64>,
     samples: Samples,
 }
@@ -176,12 +197,12 @@ static CPUS: [Lock<CpuAccount>; MAX_CPUS] =
         MAX_CPUS];
 
 /// Notes that `cpu` is leaving its idle thread.
-pub(crate) fn begin_work(cpu: usize, now: u64) {
+pub(crate) fn leave_idle(cpu: usize, now: u64) {
     CPUS[cpu].lock().busy_since = Some(now);
 }
 
 /// Notes that `cpu` is back in its idle thread.
-pub(crate) fn end_work(cpu: usize) {
+pub(crate) fn enter_idle(cpu: usize) {
     let mut account = CPUS[cpu].lock();
     account.busy += account.busy_since.take().map_or(0, |start| time::now() - start);
 }
@@ -195,10 +216,13 @@ pub(crate) fn sample(cpu: usize, thread: &ThreadAccount, mode: Mode, nanoseconds
 /// How a CPU has spent the nanoseconds since boot.
 #[derive(Clone, Copy, Debug)]
 pub struct CpuUsage {
+    /// Time spent running threads.
     pub busy: CpuTime,
+    /// Time spent in the idle thread, or before the CPU started.
     pub idle: u64,
 }
 
+/// Returns how `cpu` has spent its time, up to this moment.
 pub fn cpu_usage(cpu: usize) -> CpuUsage {
     let mut account = CPUS[cpu].lock();
     let now = time::now();

@@ -1,19 +1,28 @@
-//! Threads, scheduling, IPC and the console.
+//! Threads, scheduling, waiting and IPC.
 //!
-//! - The kernel runs with interrupts masked. A thread loses its CPU only where it blocks, at an
-//!   interrupt from user mode, and at [`sched::preempt`].
-//! - Every wait is built on [`wait::block_until`], and every wake-up is [`Thread::wake`].
-//! - Blocking, waking and switching allocate nothing, so they cannot fail: the lists are intrusive.
+//! The rest of the kernel can rely on four things:
+//!
+//! - The kernel runs with interrupts masked. A thread loses its CPU only where it blocks or yields,
+//!   at an interrupt from user mode, and at [`sched::preempt`].
+//! - Every wait is built on [`wait::block_until`], and every wake-up on [`Thread::wake`].
+//! - Blocking, waking and switching cannot fail, because they allocate nothing: a thread carries
+//!   the links that put it on a list.
 //! - A lock is held for a short while, and never across a wait.
+//!
+//! Read [`thread`] first, then [`wait`], [`sched`] and `switch.rs`. [`machine`] sets up memory at
+//! boot. Drivers are in the crate `pagoda-drivers`, which this one does not know.
 #![no_std]
+#![warn(missing_docs)]
 
 extern crate alloc;
 
 pub mod accounting;
 pub mod boot_archive;
+#[allow(missing_docs)]
 pub mod ipc;
 pub mod load;
 pub mod machine;
+#[allow(missing_docs)]
 pub mod reclaim;
 pub mod sched;
 mod stack;
@@ -27,18 +36,28 @@ pub use pagoda_current::Native;
 pub use thread::Thread;
 pub use wait::{WaitError, WaitQueue};
 
+/// A counted reference to one frame of physical memory.
 pub type Frame = pagoda_vm::Frame<Kernel>;
+/// The pages of a file or of shared memory, which address spaces can map.
 pub type Object = pagoda_vm::Object<Kernel>;
+/// The right to write to an [`Object`]. While one exists, the object cannot be run as a program.
 pub type WriteAccess = pagoda_vm::WriteAccess<Kernel>;
+/// Keeps anyone from getting [`WriteAccess`] to the [`Object`] of a running program.
 pub type WriteDenial = pagoda_vm::WriteDenial<Kernel>;
+/// An address space: its mappings and its page tables.
 pub type Space = pagoda_vm::Space<Kernel>;
 
-/// Spin locks that serve shootdowns while they wait.
+/// The kernel's locks.
 pub mod sync {
+    /// A spin lock. Interrupts are masked, so a CPU that waits for it answers TLB shootdowns as it
+    /// spins: the holder may be waiting for that answer.
     pub type Lock<T> = pagoda_vm::sync::Lock<crate::Kernel, T>;
 }
 
-/// Fails when memory is too short for a program to make the kernel allocate.
+/// Succeeds if a few small heap allocations are sure to succeed.
+///
+/// `Box` and `Arc` cannot report failure, so the heap has a reserve of frames. Call this before
+/// allocating on a program's behalf, so that programs cannot use that reserve up.
 #[inline]
 pub fn headroom() -> pagoda_vm::Result<()> {
     pagoda_vm::headroom::<Kernel>()

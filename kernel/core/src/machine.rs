@@ -1,4 +1,9 @@
 //! Binds the memory system to the real machine, and gives Rust its heap.
+//!
+//! The memory system is generic over a [`Machine`], so that it also runs on the host against a
+//! model. [`Kernel`] is the real one. [`init`] creates its frame allocator and its state once, on
+//! the first CPU, and they then last for ever. Before that, [`frames`], [`vm`] and the heap must
+//! not be used.
 #![allow(unsafe_code)]
 
 use core::ops::Range;
@@ -14,6 +19,7 @@ use spin::Once;
 use crate::boot_archive::{self, BootArchive};
 use crate::{Native, sched, stack, switch, time};
 
+/// What the user is told when the kernel runs out of memory as it starts.
 pub const NO_MEMORY: &str = "not enough memory";
 
 /// The pages in a mebibyte.
@@ -24,6 +30,7 @@ pub const LEAST_MEMORY_MIB: usize = 8;
 /// Ranges of frames, kept without a heap. It has room for more than any firmware's memory map has.
 pub type Ranges = heapless::Vec<Range<Pfn>, 256>;
 
+/// The real machine, as the memory system sees it.
 pub struct Kernel;
 
 static FRAMES: Once<Frames<Kernel>> = Once::new();
@@ -61,21 +68,24 @@ impl Machine for Kernel {
     }
 }
 
+/// Returns the frame allocator. Panics before [`init`].
 #[inline]
 pub fn frames() -> &'static Frames<Kernel> {
     Kernel::frames()
 }
 
+/// Returns the memory system's global state. Panics before [`init`].
 #[inline]
 pub fn vm() -> &'static Vm<Kernel> {
     Kernel::vm()
 }
 
-/// [`vm`], or `None` until [`init`] has set it up.
+/// Returns what [`vm`] does, or `None` until [`init`] has set it up.
 pub fn vm_if_ready() -> Option<&'static Vm<Kernel>> {
     VM.get()
 }
 
+/// Returns how many CPUs the kernel uses, or 0 before [`init`]. They are numbered from 0.
 #[inline]
 pub fn cpu_count() -> usize {
     CPU_COUNT.load(Relaxed)
@@ -111,8 +121,9 @@ impl BootMemory {
     }
 }
 
-/// Sets up the clock, the frame allocator and the memory system, after which the heap works. Returns
-/// the archive of initial files, or else a message for the user. Only the first CPU is running.
+/// Sets up the clock, the frame allocator and the memory system, after which the heap works.
+/// Returns the archive of initial files, or else a message for the user. Only the first CPU is
+/// running.
 ///
 /// # Safety
 /// `boot` is the port's own description, and `memory` was made from it and has gained nothing
@@ -135,7 +146,7 @@ pub unsafe fn init(
     let archive = unsafe { BootArchive::new(boot.archive.clone(), lent.clone()) };
     VM.try_call_once(|| Vm::new(boot.cpu_count, settings)).or(Err(NO_MEMORY))?;
     if let events @ 1.. = vm().settings.get(Setting::TraceEvents) as usize {
-        // The map of memory shows the archive's frames too.
+        // A trace's map of memory shows the archive's frames too.
         if !lent.is_empty() {
             let at = free.partition_point(|range| range.start < lent.start);
             free.insert(at, lent).or(Err("the memory map has too many holes"))?;
@@ -145,7 +156,7 @@ pub unsafe fn init(
     Ok(archive)
 }
 
-/// Cuts `free` down to its lowest `pages`, and returns by how many it falls short of them.
+/// Cuts `free` down to its lowest `pages` frames. Returns how many are lacking if it had fewer.
 fn keep_lowest(free: &mut Ranges, mut pages: usize) -> usize {
     free.retain_mut(|range| {
         let kept = pages.min(range.end - range.start);
@@ -155,7 +166,8 @@ fn keep_lowest(free: &mut Ranges, mut pages: usize) -> usize {
     pages
 }
 
-/// Busy-waits. The CPU that it waits for may itself be waiting for this one's shootdown.
+/// Busy-waits until `done` returns true. Meanwhile it answers TLB shootdowns, because the CPU that
+/// it waits for may itself be waiting for this one to answer.
 pub fn spin_until(mut done: impl FnMut() -> bool) {
     while !done() {
         vm().sweep();
@@ -163,18 +175,22 @@ pub fn spin_until(mut done: impl FnMut() -> bool) {
     }
 }
 
-/// What memory is in use. Two of these are equal unless something leaked in between.
+/// A count of memory, for the leak check: one from boot must equal one from power-off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Census {
+pub struct MemoryUse {
+    /// Frames that the allocator could hand out.
     pub free_frames: usize,
+    /// Heap allocations that have not been freed.
     pub heap_blocks: usize,
 }
 
-impl Census {
-    /// Empties every cache and counts. It is exact only while no other CPU is at work.
-    pub fn take() -> Self {
-        stack::free_spares();
-        // The quarantine holds heap blocks, and the heap's pages return through the frame caches.
+impl MemoryUse {
+    /// Empties every cache, and then counts. The result is exact only while no other CPU is at
+    /// work.
+    pub fn measure() -> Self {
+        stack::empty_cache();
+        // Freeing what the memory system holds back frees heap blocks too, so the heap is trimmed
+        // after that. Its pages then land in the per-CPU frame caches, which the last step empties.
         vm().reclaim();
         HEAP.trim();
         vm().reclaim();

@@ -1,16 +1,35 @@
-//! Choosing what each CPU runs: round robin over per-CPU queues.
+//! Choosing what each CPU runs: round robin over per-CPU run queues.
 //!
-//! A thread that wakes goes back to its last CPU if that is free, and otherwise to the least
-//! loaded one. It also stays if the waker runs there with nobody else in line, since wakers often
-//! block next; if this one does not, the next tick moves the thread. Each tick pushes a waiting
-//! thread to a CPU with less to do, and a CPU that runs out of work steals some.
+//! Every runnable thread gets its turn on a CPU that its affinity allows, and no CPU sleeps while a
+//! thread is in its queue. There is no global lock.
 //!
-//! A thread that has lately used up a time slice is *greedy* until it blocks. Its slice ends as soon
-//! as another thread wakes on its CPU, so those that mostly wait need not sit it out.
+//! # Where a thread runs
 //!
-//! No CPU holds two queues' locks, and only a thread's affinity is locked inside one. Sleeping is
-//! a handshake on sequentially consistent atomics: a CPU sets `sleeping` and then reads `waiting`;
-//! whoever queues a thread raises `waiting` and then reads `sleeping`, and interrupts if it is set.
+//! A thread that wakes goes back to its last CPU if that is idle, and otherwise to the least loaded
+//! one. It also goes back if the waker is running there with nobody in the queue, since wakers
+//! often block next. If this waker does not, the next tick moves the thread: each tick pushes one
+//! waiting thread to a CPU with less to do. A CPU that runs out of work steals some.
+//!
+//! # For how long
+//!
+//! A thread runs for a [`TIME_SLICE`] while others wait. One that has lately used a whole slice
+//! counts as *CPU-bound* until it blocks. Its slice ends as soon as another thread wakes on its
+//! CPU, so threads that mostly wait do not have to sit that slice out.
+//!
+//! # Locks, and going to sleep
+//!
+//! No CPU holds two queues' locks at once. The only lock taken inside a queue's is that of a
+//! thread's affinity.
+//!
+//! A CPU must not go to sleep just as another gives it a thread. So each side writes its own flag
+//! and then reads the other's. The accesses are sequentially consistent, so at least one side sees
+//! what the other wrote:
+//!
+//! ```text
+//!   the CPU with nothing to do          the CPU that queues a thread for it
+//!   sets `sleeping`                     raises `waiting`
+//!   sleeps only if `waiting` is 0       interrupts if `sleeping` is set
+//! ```
 
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -26,41 +45,50 @@ use spin::Once;
 
 use crate::accounting::{self, Mode};
 use crate::machine::{cpu_count, spin_until};
-use crate::switch::{self, Execution, Leave, switch_to};
+use crate::switch::{self, Execution, SwitchReason, switch_to};
 use crate::sync::Lock;
 use crate::thread::Start;
 use crate::time::{self, MICROSECOND, MILLISECOND};
 use crate::{Kernel, Native, Thread, reclaim, thread, vm};
 
-/// How long a thread runs while others wait. Threads that hand the CPU over share one slice.
+/// How long a thread runs while others wait. Threads that hand the CPU directly to each other, as
+/// in IPC, share one slice.
 pub const TIME_SLICE: u64 = 3 * MILLISECOND;
 
-/// How long a whole slice makes a thread greedy. Then it is due another, so wakers cannot starve it.
-const GREEDY_FOR: u64 = 4 * TIME_SLICE;
+/// How long a thread counts as CPU-bound after using a whole slice. After that it is due another
+/// whole slice, so that threads which keep waking cannot starve it.
+const CPU_BOUND_FOR: u64 = 4 * TIME_SLICE;
 
-/// The end of a slice that a wake-up has ended.
-const CUT_SHORT: u64 = 0;
+/// The value of `slice_end` when a wake-up has ended the slice early. It is always in the past.
+const PREEMPTED: u64 = 0;
 
 /// How far down a queue to look for a thread to move, so that a tick costs the same at any load.
 const LOOK_AHEAD: usize = 8;
 
-/// How many members of a zygote's group may run ahead of an outsider that waits.
+/// How many times in a row the members of a zygote's group may overtake a waiting thread from
+/// outside the group.
 const MEMBER_TURNS: usize = 8;
 
 intrusive_adapter!(Runnable = Arc<Thread>: Thread { run_link => LinkedListAtomicLink });
 
+/// One CPU's run queue, and what other CPUs need to know to place threads on it.
 #[repr(align(64))]
 struct Cpu {
+    /// The threads that wait to run here, with the next at the front.
     queue: Lock<LinkedList<Runnable>>,
-    /// The queue's length.
+    /// The length of `queue`, which can be read without its lock.
     waiting: AtomicUsize,
-    /// It is running a thread other than `idle`.
+    /// True while the CPU runs a thread other than `idle`.
     busy: AtomicBool,
+    /// True while the CPU waits for an interrupt, or is about to.
     sleeping: AtomicBool,
+    /// When the running thread's time slice ends, or [`PREEMPTED`].
     slice_end: AtomicU64,
-    /// Its thread is greedy, and no wake-up has ended the slice yet.
-    gives_way: AtomicBool,
+    /// True if the running thread is CPU-bound, and no wake-up has ended its slice yet.
+    wakeup_preempts: AtomicBool,
+    /// How many times in a row a member of a zygote's group has overtaken other threads.
     member_turns: AtomicUsize,
+    /// The thread that runs when no other can. It is never on a queue.
     idle: Once<Arc<Thread>>,
 }
 
@@ -71,7 +99,7 @@ static CPUS: [Cpu; MAX_CPUS] = [const {
         busy: AtomicBool::new(false),
         sleeping: AtomicBool::new(false),
         slice_end: AtomicU64::new(0),
-        gives_way: AtomicBool::new(false),
+        wakeup_preempts: AtomicBool::new(false),
         member_turns: AtomicUsize::new(0),
         idle: Once::new(),
     }
@@ -80,15 +108,18 @@ static CPUS: [Cpu; MAX_CPUS] = [const {
 /// Serves the interrupts of devices. The kernel binary supplies it, so the core names no driver.
 static DEVICE_HANDLER: Once<fn(Interrupt)> = Once::new();
 
-static RETIRING: AtomicBool = AtomicBool::new(false);
-static RETIRED: AtomicUsize = AtomicUsize::new(0);
+/// Tells each idle CPU to go offline for good.
+static SHUTTING_DOWN: AtomicBool = AtomicBool::new(false);
+/// How many CPUs have gone offline.
+static OFFLINE_CPUS: AtomicUsize = AtomicUsize::new(0);
 
 impl Cpu {
+    /// Returns how many threads this CPU is running or has waiting.
     fn load(&self) -> usize {
         self.waiting.load(Relaxed) + usize::from(self.busy.load(Relaxed))
     }
 
-    /// Removes a thread near the front that is `wanted`.
+    /// Removes the first thread that is `wanted`, among the first [`LOOK_AHEAD`] of the queue.
     #[inline]
     fn take(&self, mut wanted: impl FnMut(&Thread) -> bool) -> Option<Arc<Thread>> {
         if self.waiting.load(SeqCst) == 0 {
@@ -106,10 +137,11 @@ impl Cpu {
         None
     }
 
-    /// Removes the first waiting thread of the running one's zygote group, if leaving the group
-    /// would flush the TLB. After [`MEMBER_TURNS`] in a row it is the head of the queue's turn.
+    /// Removes the first waiting thread that is in the same zygote's group as the running one, if
+    /// switching out of that group would flush the TLB. Returns `None` after [`MEMBER_TURNS`]
+    /// overtakings in a row, so that the head of the queue gets its turn.
     #[inline]
-    fn take_member(&self) -> Option<Arc<Thread>> {
+    fn take_group_member(&self) -> Option<Arc<Thread>> {
         let group = switch::running_group();
         let turns = self.member_turns.load(Relaxed);
         self.member_turns.store(0, Relaxed);
@@ -134,7 +166,10 @@ impl Cpu {
     }
 }
 
-/// Creates the idle threads, so that no CPU allocates as it starts.
+/// Sets up the scheduler. Call it once, before any CPU calls [`run`].
+///
+/// `device_handler` will serve each interrupt from a device, with no lock held, and must not block.
+/// The idle threads are all created here, so that no CPU has to allocate as it starts.
 pub fn init(device_handler: fn(Interrupt)) {
     DEVICE_HANDLER.call_once(|| device_handler);
     for (index, cpu) in CPUS[..cpu_count()].iter().enumerate() {
@@ -142,115 +177,134 @@ pub fn init(device_handler: fn(Interrupt)) {
     }
 }
 
-/// The longest that user code may run between ticks.
+/// Returns the longest that user code may run between ticks, in nanoseconds.
 pub(crate) fn epoch() -> u64 {
     u64::from(vm().settings.get(Setting::EpochMicros)) * MICROSECOND
 }
 
+/// Returns the time between ticks on `cpu`: an epoch, but at most a slice if threads are waiting.
 fn tick_period(cpu: &Cpu) -> u64 {
     if cpu.waiting.load(Relaxed) > 0 { epoch().min(TIME_SLICE) } else { epoch() }
 }
 
-/// How many threads `cpu` is running or has waiting.
+/// Returns how many threads `cpu` is running or has waiting.
 pub fn runnable_on(cpu: usize) -> usize {
     CPUS[cpu].load()
 }
 
-/// Interrupts `cpu`, unless it is the caller's, to make it look at its queue and its thread.
-pub(crate) fn poke(cpu: usize) {
+/// Interrupts `cpu`, unless it is the caller's, so that it looks again at its queue and at the
+/// state of its running thread.
+pub(crate) fn kick(cpu: usize) {
     if cpu != Native::cpu() {
-        interrupt(cpu);
+        send_reschedule(cpu);
     }
 }
 
-fn interrupt(cpu: usize) {
+fn send_reschedule(cpu: usize) {
     vm().count(Counter::IpiReschedule, 1);
     Native::interrupt(cpu, Ipi::Reschedule);
 }
 
+/// Puts `thread` at the back of the queue of CPU `index`, and makes sure that CPU notices.
 fn enqueue(index: usize, thread: Arc<Thread>) {
     let cpu = &CPUS[index];
     let mut queue = cpu.queue.lock();
     queue.push_back(thread);
     let first = cpu.waiting.fetch_add(1, SeqCst) == 0;
     drop(queue);
-    // A busy CPU notices at its next tick, which is soon enough unless epochs are long.
+    // A busy CPU notices the thread at its next tick. If the queue was empty, that tick may be a
+    // whole epoch away, so when epochs are longer than slices it has to be brought forward.
     let ticks_rarely = first && epoch() > TIME_SLICE;
     if index == Native::cpu() {
         if ticks_rarely {
             time::interrupt_by(time::now() + TIME_SLICE);
         }
     } else if cpu.sleeping.swap(false, SeqCst) || ticks_rarely {
-        poke(index);
+        kick(index);
     }
 }
 
-/// The allowed CPU with the least to do. The thread's last one wins a tie.
+/// Returns the CPU with the least to do, of those that `thread` may run on. Its last CPU wins a
+/// tie.
 fn least_loaded(thread: &Thread) -> usize {
     let last = thread.last_cpu();
     let best = thread.affinity().iter().min_by_key(|&cpu| (CPUS[cpu].load(), cpu != last));
     best.expect("no affinity is empty")
 }
 
-pub(crate) fn admit(thread: Arc<Thread>, start: Start) {
+/// Queues a thread that has never run.
+pub(crate) fn enqueue_new(thread: Arc<Thread>, start: Start) {
     match start {
-        Start::Here => enqueue(place(&thread), thread),
+        Start::Here => enqueue(select_cpu(&thread), thread),
         Start::Apart => enqueue(least_loaded(&thread), thread),
     }
 }
 
-fn place(thread: &Thread) -> usize {
+/// Chooses the CPU for a thread that wakes: its last one if that has nothing to do but run the
+/// waker, and otherwise the least loaded.
+fn select_cpu(thread: &Thread) -> usize {
     let last = thread.last_cpu();
     let stays = CPUS[last].load() <= usize::from(last == Native::cpu()) && thread.may_run_on(last);
     if stays { last } else { least_loaded(thread) }
 }
 
-/// Queues a thread that the caller has claimed.
+/// Queues a thread that was parked, and preempts a CPU-bound thread in its way. The caller has had
+/// true from [`Thread::mark_woken`].
 pub(crate) fn make_runnable(thread: Arc<Thread>) {
-    let index = place(&thread);
+    let index = select_cpu(&thread);
     enqueue(index, thread);
     let cpu = &CPUS[index];
-    // If that CPU has just switched, a slice ends early, which does no harm.
-    if cpu.gives_way.load(Relaxed) && cpu.gives_way.swap(false, Relaxed) {
-        cpu.slice_end.store(CUT_SHORT, SeqCst);
-        // This CPU too: the caller may hold locks, and the interrupt comes in user mode.
-        interrupt(index);
+    // If that CPU has just switched threads, the wrong thread's slice ends early, which is
+    // harmless.
+    if cpu.wakeup_preempts.load(Relaxed) && cpu.wakeup_preempts.swap(false, Relaxed) {
+        cpu.slice_end.store(PREEMPTED, SeqCst);
+        // Even this CPU gets an interrupt. It cannot switch now, since the caller may hold locks,
+        // and the interrupt will arrive once it is back in user mode.
+        send_reschedule(index);
     }
 }
 
-/// Queues a thread that has just left this CPU, or its queue, and can still run.
+/// Queues a runnable thread that this CPU has just stopped running or has taken off its queue. The
+/// thread stays here unless its affinity forbids that.
 pub(crate) fn requeue(thread: Arc<Thread>) {
     let here = Native::cpu();
     enqueue(if thread.may_run_on(here) { here } else { least_loaded(&thread) }, thread);
 }
 
 /// Takes the next thread from this CPU's queue, and starts its time slice.
-fn next_in_line() -> Option<Arc<Thread>> {
+fn pick_next() -> Option<Arc<Thread>> {
     let here = Native::cpu();
     loop {
-        let thread = CPUS[here].take_member().or_else(|| CPUS[here].take(|_| true))?;
+        let thread = CPUS[here].take_group_member().or_else(|| CPUS[here].take(|_| true))?;
         if thread.may_run_on(here) {
             let now = time::now();
             CPUS[here].slice_end.store(now + TIME_SLICE, Relaxed);
-            CPUS[here].gives_way.store(now < thread.greedy_until.load(Relaxed), Relaxed);
+            CPUS[here].wakeup_preempts.store(now < thread.cpu_bound_until.load(Relaxed), Relaxed);
             return Some(thread);
         }
         requeue(thread);
     }
 }
 
-fn switch_away(leave: Leave) {
-    let next = next_in_line().unwrap_or_else(|| CPUS[Native::cpu()].idle_thread().clone());
-    switch_to(next, leave);
+/// Switches to the next thread in this CPU's queue, or to the idle thread if there is none.
+fn schedule(reason: SwitchReason) {
+    let next = pick_next().unwrap_or_else(|| CPUS[Native::cpu()].idle_thread().clone());
+    switch_to(next, reason);
 }
 
-/// Blocks `current` until it is woken. Wakes `successor` too, on this CPU if it may run here.
+/// Blocks `current`, the calling thread, until it is woken. It may return early, so the caller must
+/// test its condition again.
+///
+/// It also wakes `successor`. If that was parked and may run here, it gets this CPU at once,
+/// without passing through a queue.
 #[inline]
 pub(crate) fn park(current: &Thread, successor: Option<Arc<Thread>>) {
-    current.greedy_until.store(0, Relaxed);
-    CPUS[Native::cpu()].gives_way.store(false, Relaxed);
-    match successor.filter(|successor| successor.claim()) {
-        Some(successor) if successor.may_run_on(Native::cpu()) => switch_to(successor, Leave::Park),
+    current.cpu_bound_until.store(0, Relaxed);
+    CPUS[Native::cpu()].wakeup_preempts.store(false, Relaxed);
+    match successor.filter(|successor| successor.mark_woken()) {
+        Some(successor) if successor.may_run_on(Native::cpu()) => {
+            switch_to(successor, SwitchReason::Park)
+        }
         elsewhere => {
             if let Some(successor) = elsewhere {
                 make_runnable(successor);
@@ -258,26 +312,28 @@ pub(crate) fn park(current: &Thread, successor: Option<Arc<Thread>>) {
             if current.take_wake() {
                 return;
             }
-            switch_away(Leave::Park);
+            schedule(SwitchReason::Park);
         }
     }
     current.take_wake();
 }
 
+/// Ends the calling thread. The next thread on this CPU frees its stack.
 pub(crate) fn exit() -> ! {
-    CPUS[Native::cpu()].gives_way.store(false, Relaxed);
-    switch_away(Leave::Exit);
-    unreachable!("a buried thread ran")
+    CPUS[Native::cpu()].wakeup_preempts.store(false, Relaxed);
+    schedule(SwitchReason::Exit);
+    unreachable!("a thread ran after its exit")
 }
 
 /// Lets the threads that wait for this CPU run first.
 pub fn yield_now() {
-    if let Some(next) = next_in_line() {
-        switch_to(next, Leave::Yield);
+    if let Some(next) = pick_next() {
+        switch_to(next, SwitchReason::Yield);
     }
 }
 
-/// Does what interrupts would have done, and may run other threads. Long loops call it, with no
+/// A preemption point. It answers TLB shootdowns and serves the timer, as the masked interrupts
+/// would have done, and runs other threads if the caller's time is up. Long loops call it, with no
 /// lock held.
 pub fn preempt() {
     vm().sweep();
@@ -287,8 +343,10 @@ pub fn preempt() {
     reschedule();
 }
 
-/// Serves an interrupt that stopped user code, and may run other threads. `mode` is
-/// [`Mode::System`] if the kernel had been holding the interrupt off.
+/// Serves an interrupt that stopped user code, and may run other threads before it returns.
+///
+/// `mode` says what a tick is charged to. It is [`Mode::System`] if the interrupt fell due in the
+/// kernel, and only arrived on the return to user mode.
 pub fn on_interrupt(interrupt: Interrupt, mode: Mode) {
     match interrupt {
         Interrupt::Timer => {
@@ -299,7 +357,7 @@ pub fn on_interrupt(interrupt: Interrupt, mode: Mode) {
             trace::<Kernel>(0, || Event::Interrupted {});
             return vm().sweep();
         }
-        Interrupt::Ipi(Ipi::Reschedule) => keep_ticking(),
+        Interrupt::Ipi(Ipi::Reschedule) => arm_tick(),
         Interrupt::Console | Interrupt::Disk => serve_device(interrupt),
         Interrupt::Spurious => return,
     }
@@ -310,10 +368,12 @@ fn serve_device(interrupt: Interrupt) {
     DEVICE_HANDLER.get().expect("the scheduler has been set up")(interrupt);
 }
 
-fn keep_ticking() {
+/// Makes sure that this CPU's next tick comes within one period.
+fn arm_tick() {
     time::interrupt_by(time::now() + tick_period(&CPUS[Native::cpu()]));
 }
 
+/// Does a busy CPU's periodic work, and asks for the next tick.
 fn tick(mode: Mode) {
     let cpu = &CPUS[Native::cpu()];
     vm().tick();
@@ -321,30 +381,30 @@ fn tick(mode: Mode) {
     let next_sample = switch::charge_tick(mode);
     let period = tick_period(cpu);
     time::expire_timers(Some(next_sample.min(time::now() + period)));
-    // A thread that a timer has just woken shortens a long period.
+    // If a timer has just woken a thread here, the next tick must come within a slice.
     if tick_period(cpu) < period {
-        keep_ticking();
+        arm_tick();
     }
-    share_work(cpu);
+    balance_load(cpu);
 }
 
-/// Leaves this CPU if the thread's time is up or it may no longer run here.
+/// Switches threads if the running one's slice has ended, or if it may no longer run here.
 fn reschedule() {
     let (here, current) = (Native::cpu(), thread::current());
     let (now, slice_end) = (time::now(), CPUS[here].slice_end.load(Relaxed));
     if !current.may_run_on(here) {
-        switch_away(Leave::Yield);
+        schedule(SwitchReason::Yield);
     } else if now >= slice_end {
-        if slice_end != CUT_SHORT {
-            current.greedy_until.store(now + GREEDY_FOR, Relaxed);
+        if slice_end != PREEMPTED {
+            current.cpu_bound_until.store(now + CPU_BOUND_FOR, Relaxed);
         }
-        CPUS[here].gives_way.store(true, Relaxed);
+        CPUS[here].wakeup_preempts.store(true, Relaxed);
         yield_now();
     }
 }
 
 /// Moves one waiting thread to another CPU, if that evens out the load.
-fn share_work(cpu: &Cpu) {
+fn balance_load(cpu: &Cpu) {
     let mut target = 0;
     let surplus = cpu.take(|thread| {
         target = least_loaded(thread);
@@ -355,7 +415,8 @@ fn share_work(cpu: &Cpu) {
     }
 }
 
-/// Takes a thread that waits behind others. One alone in line is left for its CPU's next tick.
+/// Takes a thread from another CPU that has at least two waiting. A thread that waits alone is left
+/// there, since its waker is likely to block soon, and that CPU's next tick moves it otherwise.
 fn steal() -> Option<Arc<Thread>> {
     let here = Native::cpu();
     let others = (here + 1..cpu_count()).chain(0..here).map(|index| &CPUS[index]);
@@ -363,19 +424,20 @@ fn steal() -> Option<Arc<Thread>> {
     crowded.find_map(|cpu| cpu.take(|thread| thread.may_run_on(here)))
 }
 
-/// Becomes this CPU's idle thread, and runs the others.
+/// Makes the caller this CPU's idle thread, which runs other threads and sleeps when there are
+/// none. Each CPU calls it once, as the last step of its start.
 pub fn run() -> ! {
     let here = Native::cpu();
     let cpu = &CPUS[here];
-    switch::adopt(cpu.idle_thread().clone());
+    switch::become_idle_thread(cpu.idle_thread().clone());
     loop {
-        if let Some(next) = next_in_line() {
+        if let Some(next) = pick_next() {
             cpu.busy.store(true, Relaxed);
             let now = time::now();
-            accounting::begin_work(here, now);
+            accounting::leave_idle(here, now);
             time::interrupt_by(switch::resume_sampling(now).min(now + tick_period(cpu)));
-            switch_to(next, Leave::Rest);
-            accounting::end_work(here);
+            switch_to(next, SwitchReason::Idle);
+            accounting::enter_idle(here);
             cpu.busy.store(false, Relaxed);
         } else if let Some(stolen) = steal() {
             enqueue(here, stolen);
@@ -385,21 +447,24 @@ pub fn run() -> ! {
     }
 }
 
-/// Waits for an interrupt. The switch to the idle thread has left every address space, and the
-/// tick that was already asked for is the last.
+/// Waits for one interrupt and serves it, unless a thread has been queued meanwhile.
+///
+/// The switch to the idle thread has left every address space, so no shootdown waits for this CPU.
+/// It asks for no more ticks, although one that was already asked for may still come.
 fn sleep(cpu: &Cpu) {
     vm().tick();
     cpu.sleeping.store(true, SeqCst);
     let interrupt = (cpu.waiting.load(SeqCst) == 0).then(|| {
-        if RETIRING.load(Acquire) {
-            retire();
+        if SHUTTING_DOWN.load(Acquire) {
+            go_offline();
         }
         Native::wait_for_interrupt()
     });
     cpu.sleeping.store(false, Relaxed);
     match interrupt {
         Some(Interrupt::Timer) => {
-            // A program that works in bursts shorter than a tick is never running at one.
+            // Memory is checked here too: a program that works in bursts shorter than a tick is
+            // never running when one comes.
             reclaim::on_tick();
             time::expire_timers(None);
         }
@@ -409,23 +474,24 @@ fn sleep(cpu: &Cpu) {
     }
 }
 
-fn retire() -> ! {
-    RETIRED.fetch_add(1, Release);
+/// Stops this CPU from running threads for good. It still answers TLB shootdowns.
+fn go_offline() -> ! {
+    OFFLINE_CPUS.fetch_add(1, Release);
     loop {
         Native::wait_for_interrupt();
         vm().sweep();
     }
 }
 
-/// Waits for every other thread to end, and then stops the other CPUs from touching memory.
-/// The caller must not block afterwards.
+/// Prepares for power-off: waits for every other thread to end, and then takes the other CPUs
+/// offline, so that they allocate and free nothing more. The caller must not block afterwards.
 pub fn wind_down() {
     reclaim::stop();
     while thread::live_count() > 1 {
-        // Nobody wakes this thread: it looks again when the time is up.
+        // This is a plain sleep: a thread that ends wakes nobody, so the count is polled.
         let _ = crate::wait::block_until(Some(time::now() + MILLISECOND / 4), || None::<()>);
     }
-    RETIRING.store(true, Release);
-    (0..cpu_count()).for_each(poke);
-    spin_until(|| RETIRED.load(Acquire) == cpu_count() - 1);
+    SHUTTING_DOWN.store(true, Release);
+    (0..cpu_count()).for_each(kick);
+    spin_until(|| OFFLINE_CPUS.load(Acquire) == cpu_count() - 1);
 }

@@ -1,8 +1,11 @@
 //! Kernel stacks.
 //!
-//! They live in the direct map, which has no guard pages. The lowest words hold a pattern instead,
-//! which is checked whenever the thread leaves its CPU. Each CPU keeps one spare stack, so that a
-//! loop of fork and exit stays away from the buddy allocator's lock.
+//! A stack that has overflowed causes a panic when its thread next leaves the CPU. Stacks live in
+//! the direct map, which has no guard pages, so the lowest words of each hold a *canary* instead: a
+//! pattern that an overflow overwrites.
+//!
+//! Each CPU caches one unused stack, so that a loop of fork and exit stays away from the buddy
+//! allocator's lock.
 #![allow(unsafe_code)]
 
 use pagoda_hal::{MAX_CPUS, Mmu};
@@ -11,20 +14,22 @@ use pagoda_vm::{Block, Result};
 use crate::sync::Lock;
 use crate::{Kernel, Native};
 
-/// 32 KiB.
+/// A stack has 2 to this power of pages, which is 32 KiB.
 const ORDER: u32 = 3;
 
 type Canary = [u64; 2];
 const CANARY: Canary = [0x57ac_c0de_57ac_c0de; 2];
 
-static SPARES: [Lock<Option<Stack>>; MAX_CPUS] = [const { Lock::new(None) }; MAX_CPUS];
+static STACK_CACHE: [Lock<Option<Stack>>; MAX_CPUS] = [const { Lock::new(None) }; MAX_CPUS];
 
+/// The memory of one thread's kernel stack. Dropping it frees that.
 pub struct Stack(Block<Kernel>);
 
 impl Stack {
+    /// Takes this CPU's cached stack, or else allocates one.
     pub fn new() -> Result<Self> {
-        if let Some(spare) = SPARES[Native::cpu()].lock().take() {
-            return Ok(spare);
+        if let Some(cached) = STACK_CACHE[Native::cpu()].lock().take() {
+            return Ok(cached);
         }
         let block = Block::allocate(ORDER)?;
         // SAFETY: the block is ours, page-aligned and larger than the pattern.
@@ -32,23 +37,27 @@ impl Stack {
         Ok(Self(block))
     }
 
+    /// Returns the address just past the stack, from which it grows down.
     pub fn top(&self) -> *mut u8 {
         self.0.as_ptr().wrapping_add(self.0.len())
     }
 
+    /// Panics if the canary has been overwritten.
     #[inline]
     pub fn check(&self) {
-        // SAFETY: written in `new`. Volatile, since only a stray write can have changed it.
+        // SAFETY: `new` wrote the canary. The read is volatile, since the compiler does not expect
+        // the stray write that it looks for.
         let found = unsafe { self.0.as_ptr().cast::<Canary>().read_volatile() };
         assert!(found == CANARY, "kernel stack overflow");
     }
 
-    /// Keeps a stack that nothing runs on for this CPU's next thread.
+    /// Caches the stack for this CPU's next new thread. Nothing may be running on it.
     pub fn recycle(self) {
-        let _older = SPARES[Native::cpu()].lock().replace(self);
+        let _older = STACK_CACHE[Native::cpu()].lock().replace(self);
     }
 }
 
-pub fn free_spares() {
-    SPARES.iter().for_each(|spare| drop(spare.lock().take()));
+/// Frees every CPU's cached stack.
+pub fn empty_cache() {
+    STACK_CACHE.iter().for_each(|cached| drop(cached.lock().take()));
 }

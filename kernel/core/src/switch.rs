@@ -1,9 +1,13 @@
 //! Moving a CPU from one thread to another.
 //!
-//! A thread that is not parked has one *owner*: a run queue, or the CPU that runs it. Only the
-//! owner touches its [`Execution`]. A CPU stays the owner of the thread that it leaves until the
-//! next one is running, on its own stack and in its own address space; only then is the old one
-//! parked, queued or buried. A CPU's [`Core`] is used by that CPU alone, with interrupts masked.
+//! No two CPUs ever use one thread's stack or saved registers at once, and a switch takes no lock
+//! to ensure it. Instead, a thread that is not parked has one *owner*: a run queue, or the CPU that
+//! runs it. Only the owner touches the thread's [`Execution`].
+//!
+//! A switch has two halves. [`switch_to`] runs on the old thread's stack, and loads the new
+//! thread's address space and registers. [`finish_switch`] runs on the new thread's stack, and only
+//! it parks, queues or frees the old thread. So the CPU owns the old thread until it is off that
+//! one's stack.
 #![allow(unsafe_code)]
 
 use alloc::boxed::Box;
@@ -19,82 +23,99 @@ use crate::stack::Stack;
 use crate::sync::Lock;
 use crate::{Native, Space, Thread, load, sched, time, vm};
 
+/// The code that a thread runs.
 type Body = Box<dyn FnOnce() + Send>;
 
-/// What a thread runs on.
+/// What a thread needs in order to run: its saved registers, stack, address space and code.
 pub struct Execution {
     owned: UnsafeCell<Owned>,
+    /// Set when the thread is started, and taken when it first runs.
     body: Lock<Option<Body>>,
 }
 
+/// The part of an [`Execution`] that only the thread's owner may touch.
 struct Owned {
+    /// The kernel's registers, saved while the thread is not running.
     context: <Native as Threads>::KernelContext,
-    /// An idle thread has none: it runs on the stack that its CPU started with.
+    /// `None` for an idle thread, which runs on the stack that its CPU started with.
     stack: Option<Stack>,
+    /// `None` for a thread that runs no user code.
     space: Option<Arc<Space>>,
 }
 
-// SAFETY: only the thread's owner touches `owned`, and ownership passes through locks or `state`.
+// SAFETY: only the thread's owner touches `owned`, and each change of owner synchronises,
+// through a queue's lock or the thread's atomic `state`.
 unsafe impl Sync for Execution {}
 
 impl Execution {
+    /// Prepares a thread to start in [`thread_entry`] on `stack`. An idle thread has no stack here.
     pub fn new(stack: Option<Stack>, space: Option<Arc<Space>>) -> Self {
         let context = stack.as_ref().map_or_else(Default::default, |stack| {
             // SAFETY: the stack is this thread's until it has left its CPU for good.
-            unsafe { Native::new_kernel_context(stack.top(), begin) }
+            unsafe { Native::new_kernel_context(stack.top(), thread_entry) }
         });
         let owned = UnsafeCell::new(Owned { context, stack, space });
         Self { owned, body: Lock::new(None) }
     }
 
+    /// Sets the code that the thread runs when it first gets a CPU.
     pub fn set_body(&self, body: Body) {
         *self.body.lock() = Some(body);
     }
 }
 
-/// What becomes of a thread that leaves its CPU.
+/// Why a thread leaves its CPU, which decides what [`finish_switch`] does with it.
 #[derive(Clone, Copy)]
-pub enum Leave {
+pub enum SwitchReason {
+    /// The thread waits to be woken.
     Park,
+    /// The thread can still run, and goes back on a queue.
     Yield,
+    /// The thread has ended, and its stack is freed.
     Exit,
-    /// It is the idle thread, which is on no queue.
-    Rest,
+    /// The thread is the idle one, which is on no queue.
+    Idle,
 }
 
+/// The state that only its own CPU uses, and so needs no lock.
 #[repr(align(64))]
-struct Core {
+struct PerCpu {
+    /// `None` until the CPU has started scheduling.
     running: Option<Arc<Thread>>,
-    left: Option<(Arc<Thread>, Leave)>,
-    /// The running thread's time is counted up to here.
+    /// The thread that the CPU is leaving, between the two halves of a switch.
+    previous: Option<(Arc<Thread>, SwitchReason)>,
+    /// The moment up to which the running thread has been charged for its CPU time.
     charged_until: u64,
     /// When the CPU's next [`accounting`] sample is due.
     next_sample: u64,
 }
 
-struct Cores([UnsafeCell<Core>; MAX_CPUS]);
+struct AllCpus([UnsafeCell<PerCpu>; MAX_CPUS]);
 
-// SAFETY: each CPU reaches only its own element, through `with_core`.
-unsafe impl Sync for Cores {}
+// SAFETY: each CPU reaches only its own element, through `with_this_cpu`.
+unsafe impl Sync for AllCpus {}
 
-static CORES: Cores = Cores(
-    [const { UnsafeCell::new(Core { running: None, left: None, charged_until: 0, next_sample: 0 }) };
-        MAX_CPUS],
+static CPUS: AllCpus = AllCpus(
+    [const {
+        UnsafeCell::new(PerCpu { running: None, previous: None, charged_until: 0, next_sample: 0 })
+    }; MAX_CPUS],
 );
 
-/// No `action` in this file switches threads or calls this again.
+/// Lends `action` the calling CPU's state. `action` must not switch threads or call this again,
+/// since either would make a second mutable reference.
 #[inline]
-fn with_core<T>(action: impl FnOnce(&mut Core) -> T) -> T {
+fn with_this_cpu<T>(action: impl FnOnce(&mut PerCpu) -> T) -> T {
     // SAFETY: the element is this CPU's, nothing interrupts the kernel, and calls do not nest.
-    action(unsafe { &mut *CORES.0[Native::cpu()].get() })
+    action(unsafe { &mut *CPUS.0[Native::cpu()].get() })
 }
 
-impl Core {
+impl PerCpu {
     #[inline]
     fn running(&self) -> &Arc<Thread> {
         self.running.as_ref().expect("the CPU has started scheduling")
     }
 
+    /// Adds the time since the last charge to the running thread's account.
     #[inline]
     fn charge_time(&mut self) {
         let now = time::now();
@@ -103,7 +124,7 @@ impl Core {
     }
 
     /// Moves `next_sample` past `now` by whole epochs, and returns how far it moved.
-    fn pass_samples(&mut self, now: u64) -> u64 {
+    fn advance_next_sample(&mut self, now: u64) -> u64 {
         let Some(late) = now.checked_sub(self.next_sample) else { return 0 };
         let period = sched::epoch();
         let passed = (late / period + 1) * period;
@@ -120,26 +141,29 @@ impl Core {
         }
     }
 
+    /// Records the samples that have fallen due, for accounting and for the load averages.
     #[cold]
     fn sample(&mut self, mode: Mode) {
         let (cpu, now) = (Native::cpu(), self.charged_until);
-        let nanoseconds = self.pass_samples(now);
+        let nanoseconds = self.advance_next_sample(now);
         accounting::sample(cpu, &self.running().account, mode, nanoseconds);
         load::sample(cpu, sched::runnable_on(cpu), nanoseconds, now);
     }
 }
 
-/// The calling thread.
+/// Returns the calling thread.
 #[inline]
 pub fn current() -> Arc<Thread> {
-    with_core(|core| core.running().clone())
+    with_this_cpu(|this| this.running().clone())
 }
 
-/// The running thread's `Space::unguarded_group`, which it notes for the scheduler.
+/// Returns the zygote's group of the running thread, if switching out of that group would flush the
+/// TLB, and otherwise 0. It also stores that in the thread, where the scheduler can read it while
+/// the thread waits in a queue.
 #[inline]
 pub fn running_group() -> u64 {
-    with_core(|core| {
-        let Some(thread) = &core.running else { return 0 };
+    with_this_cpu(|this| {
+        let Some(thread) = &this.running else { return 0 };
         // SAFETY: this CPU owns its running thread.
         let space = unsafe { &(*thread.execution.owned.get()).space };
         let group = space.as_ref().map_or(0, |space| space.unguarded_group());
@@ -151,11 +175,12 @@ pub fn running_group() -> u64 {
 /// Makes `space` the calling thread's address space, from now on and whenever it runs.
 pub fn set_space(space: Option<Arc<Space>>) {
     enter(space.as_ref());
-    let owned = with_core(|core| core.running().execution.owned.get());
+    let owned = with_this_cpu(|this| this.running().execution.owned.get());
     // SAFETY: this CPU owns its running thread.
     unsafe { (*owned).space = space };
 }
 
+/// Loads the page tables of `space` on this CPU, or the kernel's own for `None`.
 #[inline]
 fn enter(space: Option<&Arc<Space>>) {
     match space {
@@ -166,57 +191,60 @@ fn enter(space: Option<&Arc<Space>>) {
 
 /// Brings the running thread's CPU time up to date.
 pub fn charge_time() {
-    with_core(Core::charge_time);
+    with_this_cpu(PerCpu::charge_time);
 }
 
 /// Accounts for a tick that fell due in `mode`. Returns when the next sample is due.
 pub fn charge_tick(mode: Mode) -> u64 {
-    with_core(|core| {
-        core.charge_and_sample(mode);
-        core.next_sample
+    with_this_cpu(|this| {
+        this.charge_and_sample(mode);
+        this.next_sample
     })
 }
 
 /// Skips the samples that fell due while this CPU was idle. Returns when the next one is due.
 pub fn resume_sampling(now: u64) -> u64 {
-    with_core(|core| {
-        core.pass_samples(now);
-        core.next_sample
+    with_this_cpu(|this| {
+        this.advance_next_sample(now);
+        this.next_sample
     })
 }
 
-/// Adds to the running thread's share of `counter`, if threads have one.
+/// Adds `events` to the running thread's own count of `counter`, if that one is kept for each
+/// thread.
 #[inline]
 pub fn count(counter: Counter, events: u64) {
-    if let Some(tally) = ThreadAccount::tally_of(counter) {
-        with_core(|core| tally(&core.running().account).add(events));
+    if let Some(field) = ThreadAccount::counter_for(counter) {
+        with_this_cpu(|this| field(&this.running().account).add(events));
     }
 }
 
-/// Makes the code that is running on this CPU the thread `idle`.
-pub fn adopt(idle: Arc<Thread>) {
-    with_core(|core| core.running = Some(idle));
+/// Records that the code now running on this CPU is the thread `idle`.
+pub fn become_idle_thread(idle: Arc<Thread>) {
+    with_this_cpu(|this| this.running = Some(idle));
 }
 
-/// Runs `next`, which the caller owns. Returns when the calling thread is next run.
+/// Gives this CPU to `next`, which the caller owns. Returns when the calling thread next runs,
+/// which may be on another CPU.
 #[inline]
-pub fn switch_to(next: Arc<Thread>, leave: Leave) {
+pub fn switch_to(next: Arc<Thread>, reason: SwitchReason) {
     vm().count(Counter::ContextSwitches, 1);
-    // Either an interrupter sees this CPU here, or the thread sees the interrupt.
+    // `Thread::interrupt` sets its flag and then reads `cpu`. So either it kicks this CPU, or the
+    // thread sees the flag before it returns to user mode.
     next.cpu.store(Native::cpu(), SeqCst);
     let to = next.execution.owned.get();
-    let from = with_core(|core| {
-        // A tick that is being held off belongs to this thread, and not to the next.
-        core.charge_and_sample(Mode::System);
-        let previous = core.running.replace(next).expect("the CPU has started scheduling");
-        match leave {
-            Leave::Park => previous.account.voluntary_switches.add(1),
-            Leave::Yield => previous.account.involuntary_switches.add(1),
-            Leave::Exit | Leave::Rest => {}
+    let from = with_this_cpu(|this| {
+        // A sample that fell due while interrupts were masked is charged to the thread that leaves.
+        this.charge_and_sample(Mode::System);
+        let previous = this.running.replace(next).expect("the CPU has started scheduling");
+        match reason {
+            SwitchReason::Park => previous.account.voluntary_switches.add(1),
+            SwitchReason::Yield => previous.account.involuntary_switches.add(1),
+            SwitchReason::Exit | SwitchReason::Idle => {}
         }
-        core.left.insert((previous, leave)).0.execution.owned.get()
+        this.previous.insert((previous, reason)).0.execution.owned.get()
     });
-    // SAFETY: this CPU owns both threads, and its `Core` keeps them alive until `finish_switch`.
+    // SAFETY: this CPU owns both threads, and its `PerCpu` keeps them alive until `finish_switch`.
     unsafe {
         if let Some(stack) = &(*from).stack {
             stack.check();
@@ -227,26 +255,29 @@ pub fn switch_to(next: Arc<Thread>, leave: Leave) {
     finish_switch();
 }
 
-/// Gives up the thread that this CPU has just left.
+/// The second half of a switch: parks, queues or frees the thread that this CPU has just left.
 #[inline]
 fn finish_switch() {
-    let (previous, leave) = with_core(|core| core.left.take()).expect("a switch is under way");
-    match leave {
-        Leave::Park if previous.try_park() => {}
-        Leave::Park | Leave::Yield => sched::requeue(previous),
-        Leave::Rest => {}
-        Leave::Exit => {
+    let (previous, reason) =
+        with_this_cpu(|this| this.previous.take()).expect("a switch is under way");
+    match reason {
+        SwitchReason::Park if previous.try_park() => {}
+        SwitchReason::Park | SwitchReason::Yield => sched::requeue(previous),
+        SwitchReason::Idle => {}
+        SwitchReason::Exit => {
             // SAFETY: this CPU still owns the thread, and is off its stack.
             let stack = unsafe { (*previous.execution.owned.get()).stack.take() };
             stack.expect("only idle threads have no stack").recycle();
-            previous.bury();
+            previous.reap();
         }
     }
 }
 
-extern "C" fn begin() -> ! {
+/// Where every new thread starts, as if it were returning from [`switch_to`].
+extern "C" fn thread_entry() -> ! {
     finish_switch();
-    // A parked thread may be on no list, and this keeps its stack from being freed under it.
+    // The thread keeps a reference to itself. While it is parked there may be no other, and its
+    // stack would be freed under it.
     let this = current();
     let body = this.execution.body.lock().take();
     body.expect("a started thread has a body")();

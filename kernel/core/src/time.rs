@@ -1,8 +1,9 @@
-//! Clocks and timers.
+//! Clocks and timers. Every time is in nanoseconds.
 //!
-//! Each CPU keeps the timers that were armed on it in a tree ordered by deadline, and keeps its
-//! one hardware timer set no later than the first. Cancelling leaves the hardware alone: an early
-//! interrupt is cheaper than reprogramming on every wait.
+//! A timer never expires before the deadline that it was armed with. Each CPU keeps the timers that
+//! were armed on it in a tree ordered by deadline, and keeps its one hardware timer set no later
+//! than the first of them. Cancelling leaves the hardware alone: a needless interrupt is cheaper
+//! than reprogramming on every wait.
 //!
 //! Lock order: a timer's `home`, then a CPU's tree. A timer expires with neither held, so its
 //! target may hear of a deadline that was cancelled or moved a moment before.
@@ -18,8 +19,11 @@ use pagoda_hal::{MAX_CPUS, Mmu, Port};
 use crate::Native;
 use crate::sync::Lock;
 
+/// The nanoseconds in a microsecond.
 pub const MICROSECOND: u64 = 1_000;
+/// The nanoseconds in a millisecond.
 pub const MILLISECOND: u64 = 1_000_000;
+/// The nanoseconds in a second.
 pub const SECOND: u64 = 1_000_000_000;
 
 /// What programs' monotonic clock reads at boot. Linux never starts a program within its first
@@ -27,41 +31,43 @@ pub const SECOND: u64 = 1_000_000_000;
 pub const UPTIME_AT_BOOT: u64 = SECOND;
 
 /// The least time between timer interrupts, so that no set of timers can keep a CPU from its work.
-const BREATHING_SPACE: u64 = 20 * MICROSECOND;
+const MIN_INTERRUPT_GAP: u64 = 20 * MICROSECOND;
 const NEVER: u64 = u64::MAX;
 
 static BOOT_TIME: AtomicU64 = AtomicU64::new(0);
 
-/// Nanoseconds since boot.
+/// Returns the nanoseconds since boot, which are the same on every CPU. Deadlines use this clock.
 #[inline]
 pub fn now() -> u64 {
     Native::now()
 }
 
-/// Nanoseconds from 1970 to boot.
+/// Returns the nanoseconds from 1970 to boot.
 pub fn boot_time() -> u64 {
     BOOT_TIME.load(Relaxed)
 }
 
-/// Nanoseconds since 1970.
+/// Returns the nanoseconds since 1970.
 pub fn unix_now() -> u64 {
     boot_time() + now()
 }
 
+/// Sets the date of the boot. `unix_seconds` is 0 on a machine without a real-time clock.
 pub(crate) fn set_boot_time(unix_seconds: u64) {
-    // Without a clock the date is in 1970, but no clock may read less than `UPTIME_AT_BOOT`.
+    // Even then, no clock that a program reads may be below `UPTIME_AT_BOOT`.
     BOOT_TIME.store((unix_seconds * SECOND).max(UPTIME_AT_BOOT), Relaxed);
 }
 
-/// What a timer is for.
+/// The target of a [`Timer`], which is told when the deadline has come.
 pub trait Expire: Send + Sync {
-    /// Runs with no lock held, and must not block.
+    /// Acts on the deadline. It is called with no lock held, and must not block.
     fn expire(self: Arc<Self>);
 }
 
+/// A timer, as a node of a CPU's tree.
 struct Entry {
     link: RBTreeAtomicLink,
-    /// Changes only while the entry is in no tree.
+    /// The tree's key, so it changes only while the entry is in no tree.
     deadline: AtomicU64,
     /// The only CPU whose tree may hold the entry.
     home: Lock<usize>,
@@ -78,44 +84,52 @@ impl KeyAdapter<'_> for ByDeadline {
     }
 }
 
+/// One CPU's armed timers.
 #[repr(align(64))]
-struct Clock {
+struct TimerQueue {
     timers: Lock<RBTree<ByDeadline>>,
-    /// When the hardware will interrupt. Only its own CPU uses it.
+    /// When the hardware timer will interrupt. Only the queue's own CPU uses this field.
     programmed: AtomicU64,
 }
 
-static CLOCKS: [Clock; MAX_CPUS] = [const {
-    Clock { timers: Lock::new(RBTree::new(ByDeadline::NEW)), programmed: AtomicU64::new(NEVER) }
+static TIMER_QUEUES: [TimerQueue; MAX_CPUS] = [const {
+    TimerQueue {
+        timers: Lock::new(RBTree::new(ByDeadline::NEW)),
+        programmed: AtomicU64::new(NEVER),
+    }
 }; MAX_CPUS];
 
 /// A one-shot timer. Dropping it cancels it.
 pub struct Timer(Arc<Entry>);
 
 impl Timer {
+    /// Makes a timer that is not armed. It does nothing on expiry if `target` has been dropped.
     pub fn new(target: Weak<dyn Expire>) -> Self {
         let (link, deadline) = (RBTreeAtomicLink::new(), AtomicU64::new(NEVER));
         Self(Arc::new(Entry { link, deadline, home: Lock::new(0), target }))
     }
 
-    /// Replaces any earlier deadline.
+    /// Sets the timer to expire at `deadline`, on this CPU, in place of any previous deadline.
     pub fn arm(&self, deadline: u64) {
         let mut home = self.0.home.lock();
         self.unlink(*home);
         *home = Native::cpu();
         self.0.deadline.store(deadline, Relaxed);
-        CLOCKS[*home].timers.lock().insert(self.0.clone());
+        TIMER_QUEUES[*home].timers.lock().insert(self.0.clone());
         interrupt_by(deadline);
     }
 
+    /// Disarms the timer. An expiry that has already begun on another CPU still reaches the target.
     pub fn cancel(&self) {
         self.unlink(*self.0.home.lock());
     }
 
-    /// The caller holds `home`, so the entry can leave its tree but not enter one.
+    /// Takes the entry out of the tree of CPU `home`, if it is there. The caller holds the `home`
+    /// lock, so meanwhile the entry may expire and leave that tree, but cannot enter one.
     fn unlink(&self, home: usize) {
-        // Even asking takes the lock: a tree that is being rebalanced makes its root look unlinked.
-        let mut timers = CLOCKS[home].timers.lock();
+        // Even `is_linked` needs the tree's lock: while a tree is being rebalanced, its root can
+        // look unlinked.
+        let mut timers = TIMER_QUEUES[home].timers.lock();
         if self.0.link.is_linked() {
             // SAFETY: a linked entry is in its home's tree, which is locked.
             unsafe { timers.cursor_mut_from_ptr(&*self.0).remove() };
@@ -132,26 +146,28 @@ impl Drop for Timer {
 /// Makes sure that this CPU's timer interrupts no later than `deadline`.
 #[inline]
 pub(crate) fn interrupt_by(deadline: u64) {
-    let programmed = &CLOCKS[Native::cpu()].programmed;
+    let programmed = &TIMER_QUEUES[Native::cpu()].programmed;
     if deadline < programmed.load(Relaxed) {
         programmed.store(deadline, Relaxed);
         Native::set_timer(Some(deadline));
     }
 }
 
-/// Whether a timer interrupt is being held off by the kernel's masking.
+/// Returns true if this CPU's timer would have interrupted by now, were interrupts not masked.
 pub(crate) fn interrupt_is_due() -> bool {
-    now() >= CLOCKS[Native::cpu()].programmed.load(Relaxed)
+    now() >= TIMER_QUEUES[Native::cpu()].programmed.load(Relaxed)
 }
 
-/// Serves a timer interrupt, and asks for the next one by `next_tick` if there is one.
+/// Expires this CPU's timers that are due. Then it sets the hardware for the next timer, or for
+/// `next_tick` if that is sooner.
 pub(crate) fn expire_timers(next_tick: Option<u64>) {
-    let clock = &CLOCKS[Native::cpu()];
-    // Timers that are armed again as they expire leave the hardware to the code below.
-    clock.programmed.store(0, Relaxed);
+    let queue = &TIMER_QUEUES[Native::cpu()];
+    // A target may arm its timer again. With `programmed` at 0 that leaves the hardware alone, so
+    // the hardware is set only once, at the end.
+    queue.programmed.store(0, Relaxed);
     let started = now();
     let first = loop {
-        let mut timers = clock.timers.lock();
+        let mut timers = queue.timers.lock();
         let first = timers.front().get().map_or(NEVER, |entry| entry.deadline.load(Relaxed));
         if first > started {
             break first;
@@ -162,6 +178,6 @@ pub(crate) fn expire_timers(next_tick: Option<u64>) {
             target.expire();
         }
     };
-    clock.programmed.store(NEVER, Relaxed);
-    interrupt_by(first.min(next_tick.unwrap_or(NEVER)).max(now() + BREATHING_SPACE));
+    queue.programmed.store(NEVER, Relaxed);
+    interrupt_by(first.min(next_tick.unwrap_or(NEVER)).max(now() + MIN_INTERRUPT_GAP));
 }

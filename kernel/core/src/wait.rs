@@ -1,9 +1,21 @@
 //! Blocking until a condition holds.
 //!
-//! A waiter first joins a queue, then tests its condition, then parks. A waker first changes the
-//! condition, then wakes the queue. The queue's lock orders the two, and a wake-up that comes
-//! before the park makes the park return at once, so none is lost. Waiters stay on the queue
-//! until they leave by themselves, and any of them may be woken for nothing.
+//! A thread never sleeps through the change that it waits for, as long as each side keeps its
+//! order:
+//!
+//! ```text
+//!   the waiter                  the waker
+//!   1. joins the queue          1. changes the condition
+//!   2. tests the condition      2. wakes the queue
+//!   3. parks
+//! ```
+//!
+//! The queue's lock orders the two. If the waker takes it first, the waiter's test sees the change.
+//! Otherwise the waker finds the waiter, and a wake-up that comes before the park makes the park
+//! return at once.
+//!
+//! A waiter stays on the queue until it leaves by itself. It may be woken for nothing, so it tests
+//! its condition again each time.
 #![allow(unsafe_code)]
 
 use alloc::collections::TryReserveError;
@@ -15,15 +27,20 @@ use intrusive_collections::{LinkedList, LinkedListAtomicLink, UnsafeRef, intrusi
 use crate::sync::Lock;
 use crate::{Thread, sched, thread, time};
 
+/// Why a wait ended before its condition held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitError {
-    /// See [`Thread::interrupt`].
+    /// The thread was interrupted: see [`Thread::interrupt`].
     Interrupted,
+    /// The deadline passed.
     TimedOut,
 }
 
-/// Parks until `ready` gives a value. Whoever makes it do so must then wake this thread.
-/// `ready` must not block. `deadline` is on the clock of [`time::now`].
+/// Blocks the calling thread until `ready` gives a value, and returns that. Fails if the thread is
+/// interrupted first, or if `deadline` passes on the clock of [`time::now`].
+///
+/// `ready` must not block. No queue is involved, so whoever makes `ready` succeed must know this
+/// thread, and call [`Thread::wake`] on it.
 pub fn block_until<T>(
     deadline: Option<u64>,
     ready: impl FnMut() -> Option<T>,
@@ -31,7 +48,8 @@ pub fn block_until<T>(
     hand_off_until(&thread::current(), None, deadline, ready)
 }
 
-/// [`block_until`] that also wakes `successor`, by giving it this CPU if it can.
+/// Like [`block_until`], but also wakes `successor`, by giving it this CPU if it can. `current` is
+/// the calling thread.
 #[inline]
 pub(crate) fn hand_off_until<T>(
     current: &Thread,
@@ -40,10 +58,10 @@ pub(crate) fn hand_off_until<T>(
     mut ready: impl FnMut() -> Option<T>,
 ) -> Result<T, WaitError> {
     if let Some(deadline) = deadline {
-        current.alarm.arm(deadline);
+        current.timeout.arm(deadline);
     }
     let outcome = loop {
-        // With a successor, the condition is what that thread is about to bring about.
+        // The caller waits for the successor to act, so testing before that has run is pointless.
         if successor.is_none()
             && let Some(value) = ready()
         {
@@ -58,7 +76,7 @@ pub(crate) fn hand_off_until<T>(
         sched::park(current, successor.take());
     };
     if deadline.is_some() {
-        current.alarm.cancel();
+        current.timeout.cancel();
     }
     if let Some(successor) = successor {
         successor.wake();
@@ -66,6 +84,7 @@ pub(crate) fn hand_off_until<T>(
     outcome
 }
 
+/// A thread's place on one queue. It belongs to the call that waits, and the queue only borrows it.
 struct Waiter {
     link: LinkedListAtomicLink,
     thread: Arc<Thread>,
@@ -79,17 +98,22 @@ impl Waiter {
     }
 }
 
-/// The threads that wait for some condition.
+/// The threads that wait for some condition, in the order that they came.
 pub struct WaitQueue {
     waiters: Lock<LinkedList<Waiters>>,
 }
 
 impl WaitQueue {
+    /// Makes a queue with no waiters.
     pub const fn new() -> Self {
         Self { waiters: Lock::new(LinkedList::new(Waiters::NEW)) }
     }
 
-    /// Waits until `ready`, which must not block, gives a value. Success wins over an error.
+    /// Blocks until `ready` gives a value, and returns that. `ready` is tried at once and after
+    /// each wake-up, and must not block.
+    ///
+    /// Fails if the thread is interrupted or `deadline` passes, but only when `ready` has just
+    /// given nothing.
     pub fn wait_until<T>(
         &self,
         deadline: Option<u64>,
@@ -98,11 +122,12 @@ impl WaitQueue {
         if let Some(value) = ready() {
             return Ok(value);
         }
-        wait_as(&[Waiter::new()], &[self], deadline, ready, |_| {})
+        wait_on_queues(&[Waiter::new()], &[self], deadline, ready, |_| {})
     }
 
-    /// [`WaitQueue::wait_until`] for a queue whose waiters all wait for the same condition, and
-    /// that is woken by [`WaitQueue::wake_first`].
+    /// Like [`WaitQueue::wait_until`], for a queue whose waiters all wait for the same condition
+    /// and are woken one at a time, by [`WaitQueue::wake_first`]. Linux calls this an exclusive
+    /// wait.
     ///
     /// A waiter that leaves, for whatever reason, wakes the one that is then first. So a wake-up
     /// passes down the line for as long as the condition holds, and stops at the first waiter that
@@ -115,16 +140,18 @@ impl WaitQueue {
         if let Some(value) = ready() {
             return Ok(value);
         }
-        wait_as(&[Waiter::new()], &[self], deadline, ready, wake_front)
+        wait_on_queues(&[Waiter::new()], &[self], deadline, ready, wake_front)
     }
 
-    /// Wakes the longest waiter of those in [`WaitQueue::wait_in_line`]. Other locks may be held.
+    /// Wakes the thread that has waited longest. Every waiter must be in
+    /// [`WaitQueue::wait_in_line`], which passes the wake-up on. The caller may hold locks.
     #[inline]
     pub fn wake_first(&self) {
         wake_front(&self.waiters.lock());
     }
 
-    /// [`WaitQueue::wait_until`] that only the deadline cuts short. An interruption stays pending.
+    /// Like [`WaitQueue::wait_until`], but uninterruptible: it returns `None` only when `deadline`
+    /// has passed. An interruption that comes meanwhile is still pending afterwards.
     pub fn wait_through_interrupts<T>(
         &self,
         deadline: u64,
@@ -143,7 +170,8 @@ impl WaitQueue {
         value
     }
 
-    /// [`WaitQueue::wait_until`] on several queues at once.
+    /// Like [`WaitQueue::wait_until`], but a wake-up on any of `queues` makes it try `ready` again.
+    /// The outer error says that there was no memory to join them.
     pub fn wait_on_any<T>(
         queues: &[&Self],
         deadline: Option<u64>,
@@ -152,10 +180,10 @@ impl WaitQueue {
         let mut waiters = Vec::new();
         waiters.try_reserve_exact(queues.len())?;
         waiters.resize_with(queues.len(), Waiter::new);
-        Ok(wait_as(&waiters, queues, deadline, ready, |_| {}))
+        Ok(wait_on_queues(&waiters, queues, deadline, ready, |_| {}))
     }
 
-    /// Makes every waiter test its condition again. Other locks may be held.
+    /// Makes every waiter test its condition again. The caller may hold locks.
     pub fn wake_all(&self) {
         self.waiters.lock().iter().for_each(|waiter| waiter.thread.wake());
     }
@@ -177,7 +205,7 @@ fn wake_front(waiters: &LinkedList<Waiters>) {
 /// As each waiter is unlinked, `after_leaving` sees those that remain, with their queue still
 /// locked. This is inlined so that a wait on one queue has no loops.
 #[inline(always)]
-fn wait_as<T>(
+fn wait_on_queues<T>(
     waiters: &[Waiter],
     queues: &[&WaitQueue],
     deadline: Option<u64>,

@@ -1,11 +1,12 @@
 //! The serial console, and the kernel's log on it.
 //!
-//! One lock keeps writers apart, so a write or a log line reaches the line whole. Input moves
-//! from the port to a buffer on each interrupt and each read; what does not fit stays in the port.
+//! Each write and each line of the log is sent whole, because one lock keeps writers apart. Input
+//! moves from the serial port to a buffer on each interrupt and each read. What does not fit in the
+//! buffer stays in the port.
 //!
 //! Output is polled with interrupts masked, and a real line is slow: at 115200 baud, a page of text
-//! takes 355 ms, while the port's receive queue overflows after 1.4 ms. So a writer does the work of
-//! the two interrupts that cannot wait. It takes input, and it answers shootdowns.
+//! takes 355 ms, while the port's receive queue overflows after 1.4 ms. So a writer does the work
+//! of the two interrupts that cannot wait: it takes input, and it answers TLB shootdowns.
 
 use core::fmt::{self, Write};
 
@@ -14,16 +15,19 @@ use pagoda_core::sync::Lock;
 use pagoda_core::{Native, WaitQueue, machine};
 use pagoda_hal::{Mmu, Port};
 
+/// Held for the whole of a write.
 static OUTPUT: Lock<()> = Lock::new(());
 static INPUT: Lock<Input> = Lock::new(Input(Deque::new()));
 
-/// Woken when input arrives.
+/// The threads that wait for input. They are all woken when some arrives.
 pub static READABLE: WaitQueue = WaitQueue::new();
 
+/// The bytes that have arrived and have not been consumed.
 struct Input(Deque<u8, 4096>);
 
 impl Input {
-    /// Empties the port if there is room, which lets it interrupt again.
+    /// Moves bytes from the serial port into the buffer while there is room, and wakes the readers.
+    /// The port interrupts again only once it has been emptied.
     fn fill(&mut self) {
         let before = self.0.len();
         while !self.0.is_full()
@@ -37,22 +41,25 @@ impl Input {
     }
 }
 
-/// Sends the bytes as they are, with no other writer's in between.
+/// Sends the bytes as they are, with no other writer's in between. It spins until the serial port
+/// has taken them all.
 pub fn write(bytes: &[u8]) {
     let _guard = OUTPUT.lock();
     Native::console_write(bytes, &mut serve_while_writing);
 }
 
-/// One round of a writer's wait for the line. The first lines are logged before memory is set up.
+/// Does the work of the masked interrupts, once, while a writer waits for the serial port.
 fn serve_while_writing() {
     INPUT.lock().fill();
+    // The first lines are logged before the memory system exists.
     if let Some(vm) = machine::vm_if_ready() {
         vm.sweep();
     }
     Native::relax();
 }
 
-/// Copies the input that has arrived, without waiting or removing it, and returns its length.
+/// Copies the input that has arrived into `buffer`, without waiting or removing it. Returns how
+/// many bytes it copied.
 pub fn peek(buffer: &mut [u8]) -> usize {
     let mut input = INPUT.lock();
     input.fill();
@@ -67,18 +74,20 @@ pub fn consume(count: usize) {
     input.fill();
 }
 
-/// Bytes that [`peek`] could return.
+/// Returns how many bytes of input [`peek`] could give now.
 pub fn pending() -> usize {
     let mut input = INPUT.lock();
     input.fill();
     input.0.len()
 }
 
+/// Takes the input that the serial port has announced.
 pub(crate) fn on_interrupt() {
     INPUT.lock().fill();
 }
 
-/// Sends text with its lines ended as a terminal needs them to be.
+/// Sends text with a carriage return before each line feed, as a terminal needs. Calls `meanwhile`
+/// whenever it waits for the serial port.
 fn write_text(text: &str, mut meanwhile: impl FnMut()) -> fmt::Result {
     for (at, line) in text.split('\n').enumerate() {
         if at > 0 {
@@ -122,7 +131,7 @@ impl log::Log for Logger {
     fn flush(&self) {}
 }
 
-/// Sends the `log` macros' output to the console.
+/// Sends the `log` macros' output to the console. Call it once. It needs no heap.
 pub fn start_log() {
     log::set_logger(&Logger).expect("the log starts once");
     log::set_max_level(log::LevelFilter::Info);

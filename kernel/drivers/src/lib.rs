@@ -1,8 +1,8 @@
 //! Device drivers: the serial console, and the devices that pages are swapped to.
 //!
 //! Drivers use the core's locks, wait queues and clock, and the core knows nothing of them. The
-//! kernel binary joins the two: it gives the scheduler [`on_interrupt`], and gives the memory system
-//! its swap device through [`swap::attach`].
+//! kernel binary joins the two: it gives the scheduler [`on_interrupt`], and gives the memory
+//! system its swap device through [`swap::attach`].
 //!
 //! The kernel runs with interrupts masked, so a handler never interrupts other code of a driver on
 //! the same CPU. It runs when an interrupt has stopped user code or has woken an idle CPU, and it

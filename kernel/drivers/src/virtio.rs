@@ -1,5 +1,15 @@
-//! A virtio block device's request queue. The device moves a batch of frames in one request,
-//! straight to or from the frames. Nothing here waits.
+//! A virtio block device's request queue.
+//!
+//! The device moves a batch of frames in one request, straight to or from the frames. A request
+//! holds a reference to each of them until the device has answered, even if its submitter has given
+//! up, so the device never touches a frame that has been freed. Nothing here waits or locks.
+//!
+//! ```text
+//!         submit              reap_completed          finish
+//!   Free --------> InFlight ----------------> Done ----------> Free
+//!                     | abandon             reap_completed
+//!                     +---------> Abandoned ----------------> Free
+//! ```
 //!
 //! `virtio-drivers` has a block driver too, but it takes only one contiguous buffer a request.
 #![allow(unsafe_code)]
@@ -21,9 +31,12 @@ use virtio_drivers::transport::pci::bus::{ConfigurationAccess, DeviceFunction, P
 use virtio_drivers::transport::{SomeTransport, Transport};
 use virtio_drivers::{BufferDirection, Hal};
 
-/// A request takes one for each frame, and two more.
+/// The size of the ring. A request takes a descriptor for each frame, one for its header and one
+/// for its status.
 const DESCRIPTORS: usize = 128;
+/// How many requests can be under way at once.
 const REQUESTS: usize = 16;
+/// The number of the device's only queue.
 const QUEUE: u16 = 0;
 const SECTORS_PER_PAGE: u64 = PAGE_SIZE as u64 / 512;
 const STATUS_OK: u8 = 0;
@@ -31,16 +44,19 @@ const STATUS_OK: u8 = 0;
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug)]
     struct Features: u64 {
-        /// Never used, but without it the device makes each write durable, which swap does not need.
+        /// The driver never flushes. But unless it accepts this feature, the device makes each
+        /// write durable, which swap does not need.
         const FLUSH = 1 << 9;
         const VERSION_1 = 1 << 32;
     }
 }
 
-/// Numbered as in a request's header.
+/// Which way a request moves data. The numbers are those of virtio's request types.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
+    /// From the disk to the frames.
     Read = 0,
+    /// From the frames to the disk.
     Write = 1,
 }
 
@@ -48,25 +64,29 @@ pub enum Direction {
 enum State {
     Free,
     InFlight,
-    /// In flight, but nobody waits for it any more.
+    /// The device still has the request, but nobody waits for it any more.
     Abandoned,
+    /// The device has answered, and the submitter has not looked yet.
     Done,
 }
 
 struct Request {
     state: State,
     direction: Direction,
+    /// The ring's name for the request while the device has it.
     token: u16,
+    /// What the device reads first: the request's type, and its first sector.
     header: [u8; 16],
+    /// Where the device writes whether the request succeeded.
     status: [u8; 1],
-    /// Held for as long as the device may touch them.
+    /// The frames to transfer, which are held for as long as the device may touch them.
     frames: heapless::Vec<Frame, MAX_TRANSFER>,
 }
 
 type Buffers<T> = heapless::Vec<T, { MAX_TRANSFER + 1 }>;
 
 impl Request {
-    /// What the device reads, and what it writes.
+    /// Returns the buffers that the device reads, and those that it writes.
     fn buffers(&mut self) -> (Buffers<&[u8]>, Buffers<&mut [u8]>) {
         let mut inputs = Buffers::from_iter([&self.header[..]]);
         let mut outputs = Buffers::new();
@@ -85,19 +105,24 @@ impl Request {
     }
 }
 
-/// A request that its submitter must [`Queue::finish`] or [`Queue::abandon`].
+/// Names a request, which its submitter must [`Queue::finish`] or [`Queue::abandon`].
 #[derive(Clone, Copy)]
-pub struct Ticket(usize);
+pub struct RequestId(usize);
 
+/// One block device, and the requests that are under way on it.
 pub struct Queue {
-    /// Dropping it would reset the device, and QEMU's reset waits for even a frozen server.
+    /// The transport is never dropped. That would reset the device, and QEMU's reset waits for
+    /// requests to end, even those to a frozen server.
     transport: ManuallyDrop<SomeTransport<'static>>,
     ring: VirtQueue<DirectMap, DESCRIPTORS>,
-    /// On the heap, where the device can reach them, and never moved.
+    /// The device reads their headers and writes their status, so they are on the heap, where it
+    /// can reach them, and are never moved.
     requests: Vec<Request>,
 }
 
 impl Queue {
+    /// Initialises the device. Returns `None` if that fails, or if memory is short.
+    ///
     /// # Safety
     /// `disk` is the port's, and is opened once.
     pub unsafe fn open(disk: Disk) -> Option<Self> {
@@ -129,13 +154,20 @@ impl Queue {
         Some(Self { transport, ring, requests: iter::repeat_with(free).take(REQUESTS).collect() })
     }
 
+    /// Returns the size of the disk, in pages.
     pub fn pages(&self) -> u64 {
         let word = |offset| self.transport.read_config_space::<u32>(offset).map_or(0, u64::from);
         (word(4) << 32 | word(0)) / SECTORS_PER_PAGE
     }
 
-    /// `None` if there is no room now.
-    pub fn submit(&mut self, direction: Direction, page: u64, frames: &[Frame]) -> Option<Ticket> {
+    /// Starts a transfer between `frames` and the disk's pages from `page` on. Returns `None` if
+    /// the queue has no room for it now.
+    pub fn submit(
+        &mut self,
+        direction: Direction,
+        page: u64,
+        frames: &[Frame],
+    ) -> Option<RequestId> {
         if self.ring.available_desc() < frames.len() + 2 {
             return None;
         }
@@ -148,24 +180,28 @@ impl Queue {
         request.frames.extend(frames.iter().cloned());
         request.token = {
             let (inputs, mut outputs) = request.buffers();
-            // SAFETY: the request stays as it is until `collect` has popped it.
+            // SAFETY: the request stays as it is until `reap_completed` has popped it.
             unsafe { self.ring.add(&inputs, &mut outputs) }.expect("there is room")
         };
-        // The device sets its flag and then reads the ring; this is the other half.
+        // A device that goes idle asks to be notified, and then reads the ring once more. The
+        // driver has written the ring, and now reads that flag. With the fence, one sees the
+        // other's write.
         fence(SeqCst);
         if self.ring.should_notify() {
             self.transport.notify(QUEUE);
         }
-        Some(Ticket(index))
+        Some(RequestId(index))
     }
 
-    /// Lowers the interrupt line. Follow it with [`Queue::collect`].
+    /// Lowers the interrupt line. Call [`Queue::reap_completed`] afterwards, so that no request
+    /// that ends in between is missed.
     pub fn acknowledge(&mut self) {
         self.transport.ack_interrupt();
     }
 
-    /// Takes back what the device has done with, and says whether there was any.
-    pub fn collect(&mut self) -> bool {
+    /// Takes back the requests that the device has answered, and lets go of their frames. Returns
+    /// whether there were any.
+    pub fn reap_completed(&mut self) -> bool {
         let mut any = false;
         while let Some(token) = self.ring.peek_used() {
             let is_it = |request: &&mut Request| {
@@ -175,7 +211,7 @@ impl Queue {
             let Some(request) = self.requests.iter_mut().find(is_it) else { break };
             {
                 let (inputs, outputs) = request.buffers();
-                // `pop_used` borrows it for all its life, which rules out a destructor.
+                // `pop_used` borrows `outputs` for its whole lifetime, so no destructor may run.
                 let mut outputs = ManuallyDrop::new(outputs);
                 // SAFETY: these are the buffers that were added under this token.
                 unsafe { self.ring.pop_used(token, &inputs, &mut outputs) }.expect("it is next");
@@ -188,25 +224,30 @@ impl Queue {
         any
     }
 
-    /// `None` while it is in flight.
-    pub fn finish(&mut self, ticket: Ticket) -> Option<Result<(), IoError>> {
-        let request = &mut self.requests[ticket.0];
+    /// Returns the request's result, after which `id` is no longer valid. Returns `None` if the
+    /// request is still in flight.
+    pub fn finish(&mut self, id: RequestId) -> Option<Result<(), IoError>> {
+        let request = &mut self.requests[id.0];
         (request.state == State::Done).then(|| {
             request.state = State::Free;
             if request.status == [STATUS_OK] { Ok(()) } else { Err(IoError) }
         })
     }
 
-    pub fn abandon(&mut self, ticket: Ticket) {
-        if self.finish(ticket).is_none() {
-            self.requests[ticket.0].state = State::Abandoned;
+    /// Gives up on a request. It keeps its frames and its place until the device answers.
+    pub fn abandon(&mut self, id: RequestId) {
+        if self.finish(id).is_none() {
+            self.requests[id.0].state = State::Abandoned;
         }
     }
 
+    /// Returns true if the device has yet to answer a request that was abandoned.
     pub fn has_abandoned(&self) -> bool {
         self.requests.iter().any(|request| request.state == State::Abandoned)
     }
 
+    /// Lets go of every request's frames, although the device may still touch them.
+    ///
     /// # Safety
     /// The queue is not used again, and no frame is allocated again.
     pub unsafe fn release_frames(&mut self) {
@@ -214,10 +255,11 @@ impl Queue {
     }
 }
 
-/// A kernel address in the direct map, less the physical one.
+/// The difference between an address in the direct map and the physical address behind it.
 static DIRECT_MAP_OFFSET: AtomicUsize = AtomicUsize::new(0);
 
-/// The device sees physical memory, coherently. Frames and the heap are in the direct map.
+/// How `virtio-drivers` gets memory that the device can reach. The device sees physical memory,
+/// coherently, and frames and the heap are in the direct map, so sharing a buffer is a subtraction.
 struct DirectMap;
 
 fn physical(pointer: *mut u8) -> u64 {
@@ -253,7 +295,8 @@ unsafe impl Hal for DirectMap {
     unsafe fn unshare(_: u64, _: NonNull<[u8]>, _: BufferDirection) {}
 }
 
-/// A bus on which every address is the one function.
+/// Presents the one PCI function that the port found as a whole bus, which is what `virtio-drivers`
+/// expects. Every address on that bus reaches this function.
 struct OneFunction(&'static dyn PciFunction);
 
 impl ConfigurationAccess for OneFunction {

@@ -1,10 +1,13 @@
 //! Swap to a virtio disk, which the host backs with a file or another machine's RAM.
 //!
+//! A read gives either the bytes that were written or an error, and no transfer waits for ever,
+//! even if the disk freezes or loses data.
+//!
 //! A thread sleeps through its transfer, whatever signals it gets, for up to `swap_timeout_ms`.
 //! Then it abandons the request, and every transfer fails at once until the device has answered
 //! that one. So a late write cannot land on a newer one, nor a late read on a page in use.
 //!
-//! Each slot's checksum stays in memory, so a disk that lost a page gives an error and not data.
+//! Each slot's checksum stays in memory, and each read is checked against it.
 #![allow(unsafe_code)]
 
 use alloc::boxed::Box;
@@ -26,21 +29,27 @@ use spin::Once;
 
 use crate::virtio::{Direction, Queue};
 
+/// The page of the disk that holds slot 0. The signature comes before it.
 const FIRST_SLOT_PAGE: u64 = (SIGNATURE_PAGE / PAGE_SIZE) as u64;
-/// How often a waiter looks for itself: the CPU that takes the interrupt may be busy in the kernel.
-const LOOK_AGAIN: u64 = 10 * MILLISECOND;
+/// How often a waiting thread polls the queue itself. The CPU that gets the disk's interrupt may be
+/// busy in the kernel, where interrupts are masked.
+const POLL_INTERVAL: u64 = 10 * MILLISECOND;
 
+/// The one disk's queue, in a static so that the interrupt handler can reach it.
 static QUEUE: Once<Lock<Box<Queue>>> = Once::new();
-/// Woken when a request ends, and when its place in the queue is free.
+/// The threads that wait for a request to end, or for room in the queue.
 static PROGRESS: WaitQueue = WaitQueue::new();
 
+/// A disk that is marked for swap.
 pub struct DiskSwap {
     queue: &'static Lock<Box<Queue>>,
+    /// For each slot, the checksum of the page that was last written to it.
     checksums: Vec<AtomicU32>,
 }
 
 impl DiskSwap {
-    /// `None` for a disk without the signature, which is left alone. The error is for the user.
+    /// Sets up the disk. Returns `None` if it lacks the signature that marks it for swap, and then
+    /// never writes to it. The error is a message for the user.
     ///
     /// # Safety
     /// `disk` is the port's, and is opened once.
@@ -60,15 +69,21 @@ impl DiskSwap {
         Ok(Some(Self { queue, checksums }))
     }
 
-    fn transfer(&self, way: Direction, first: SwapSlot, frames: &[Frame]) -> Result<(), IoError> {
+    /// Moves `frames` to or from the slots that start at `first`, and sleeps until that has ended.
+    fn transfer(
+        &self,
+        direction: Direction,
+        first: SwapSlot,
+        frames: &[Frame],
+    ) -> Result<(), IoError> {
         let (page, deadline) = (FIRST_SLOT_PAGE + u64::from(first.0), deadline());
         let submitted = self.wait(deadline, |queue| match queue.has_abandoned() {
             true => Some(Err(IoError)),
-            false => queue.submit(way, page, frames).map(Ok),
+            false => queue.submit(direction, page, frames).map(Ok),
         });
-        let ticket = submitted.ok_or(IoError)??;
-        let outcome = self.wait(deadline, |queue| queue.finish(ticket)).unwrap_or_else(|| {
-            self.queue.lock().abandon(ticket);
+        let id = submitted.ok_or(IoError)??;
+        let outcome = self.wait(deadline, |queue| queue.finish(id)).unwrap_or_else(|| {
+            self.queue.lock().abandon(id);
             log::warn!("the swap disk did not answer in time");
             Err(IoError)
         });
@@ -76,12 +91,14 @@ impl DiskSwap {
         outcome
     }
 
+    /// Sleeps until `ready` gives a value, or returns `None` at `deadline`. `ready` sees the queue
+    /// locked, with its completed requests reaped.
     fn wait<T>(&self, deadline: u64, mut ready: impl FnMut(&mut Queue) -> Option<T>) -> Option<T> {
         loop {
-            let until = deadline.min(time::now() + LOOK_AGAIN);
+            let until = deadline.min(time::now() + POLL_INTERVAL);
             let value = PROGRESS.wait_through_interrupts(until, || {
                 let mut queue = self.queue.lock();
-                collect(&mut queue);
+                reap_completed(&mut queue);
                 ready(&mut queue)
             });
             if value.is_some() || until == deadline {
@@ -105,7 +122,8 @@ impl SwapDevice<Kernel> for DiskSwap {
             .ok_or(IoError)
     }
 
-    /// A page that changes after its checksum was taken is rescued, and its slot is never read.
+    /// A program may write to a page after its checksum has been taken, and the slot then fails its
+    /// check. That is harmless: the memory system keeps such a page, and never reads its slot.
     fn write(&self, first: SwapSlot, frames: &[Frame]) -> Result<(), IoError> {
         for (frame, sum) in frames.iter().zip(&self.checksums[first.0 as usize..]) {
             sum.store(checksum(frame), Relaxed);
@@ -114,23 +132,25 @@ impl SwapDevice<Kernel> for DiskSwap {
     }
 }
 
+/// Returns when a transfer that starts now times out.
 fn deadline() -> u64 {
     time::now() + u64::from(vm().settings.get(Setting::SwapTimeoutMillis)) * MILLISECOND
 }
 
-/// Polls, since no thread exists to sleep.
+/// Reads the disk's first page, and returns whether it is marked for swap. It polls, because this
+/// runs before there is any thread that could sleep.
 fn has_signature(queue: &mut Queue) -> Result<bool, &'static str> {
     let frame = Frame::zeroed().or(Err(NO_MEMORY))?;
-    let ticket = queue.submit(Direction::Read, 0, slice::from_ref(&frame)).expect("it is empty");
+    let id = queue.submit(Direction::Read, 0, slice::from_ref(&frame)).expect("it is empty");
     let deadline = deadline();
-    spin_until(|| queue.collect() || time::now() >= deadline);
-    queue.finish(ticket).and_then(Result::ok).ok_or("cannot read the disk")?;
+    spin_until(|| queue.reap_completed() || time::now() >= deadline);
+    queue.finish(id).and_then(Result::ok).ok_or("cannot read the disk")?;
     let mut start = [0; SIGNATURE.len()];
     frame.read(0, &mut start);
     Ok(start == SIGNATURE.as_bytes())
 }
 
-/// Catches accidents, not forgery.
+/// Returns a quick hash of the frame's bytes, which catches accidents but not forgery.
 fn checksum(frame: &Frame) -> u32 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     let mix = |sum: u64, word: u64| (sum.rotate_left(29) ^ word).wrapping_mul(ODD);
@@ -138,22 +158,25 @@ fn checksum(frame: &Frame) -> u32 {
     (mix(sum, 0) >> 32) as u32
 }
 
-fn collect(queue: &mut Queue) {
-    if queue.collect() {
+/// Takes back the requests that the device has completed, and wakes the threads that wait for them.
+fn reap_completed(queue: &mut Queue) {
+    if queue.reap_completed() {
         PROGRESS.wake_all();
     }
 }
 
+/// Acknowledges the disk's interrupt, and completes the requests that it announces.
 pub(crate) fn on_interrupt() {
     if let Some(queue) = QUEUE.get() {
         vm().count(Counter::SwapInterrupts, 1);
         let mut queue = queue.lock();
         queue.acknowledge();
-        collect(&mut queue);
+        reap_completed(&mut queue);
     }
 }
 
-/// Frees the frames of requests that a frozen device never answered.
+/// Frees the frames of requests that a frozen device never answered, so that the leak check does
+/// not count them.
 ///
 /// # Safety
 /// The machine is about to power off: nothing swaps or allocates again.

@@ -1,5 +1,7 @@
-//! Swap to RAM that is kept from the allocator, for machines with no other device. Each transfer
-//! takes at least `swap_delay_us`, which stands in for a network or a disk.
+//! Swap to RAM that is kept from the frame allocator, for machines with no other device.
+//!
+//! A transfer is a copy, and never fails. It takes at least `swap_delay_us`, which stands in for a
+//! network or a disk, and other threads run meanwhile.
 #![allow(unsafe_code)]
 
 use pagoda_abi::settings::Setting;
@@ -9,6 +11,7 @@ use pagoda_core::{Frame, Kernel, Native, sched, vm};
 use pagoda_hal::{Mmu, PAGE_SIZE, SwapSlot};
 use pagoda_vm::{IoError, Settings, SwapDevice};
 
+/// The RAM that has been set aside. Its frames, range by range, are the slots.
 pub struct RamSwap(Ranges);
 
 impl RamSwap {
@@ -39,6 +42,7 @@ impl RamSwap {
         Ok(Some(Self(taken)))
     }
 
+    /// Returns the address of a slot in the direct map.
     fn page(&self, mut slot: usize) -> *mut [u8; PAGE_SIZE] {
         for range in &self.0 {
             match slot.checked_sub(range.end - range.start) {
@@ -49,6 +53,7 @@ impl RamSwap {
         unreachable!("a slot past the end of the device")
     }
 
+    /// Calls `copy` on each frame and its slot, and then yields until the delay has passed.
     fn transfer(
         &self,
         first: SwapSlot,
@@ -74,12 +79,12 @@ impl SwapDevice<Kernel> for RamSwap {
     }
 
     fn read(&self, first: SwapSlot, frames: &[Frame]) -> Result<(), IoError> {
-        // SAFETY: a page that was set aside, so nothing maps it. A slot in use is never written.
+        // SAFETY: the page was set aside, so nothing maps it, and a slot in use is never written.
         self.transfer(first, frames, |slot, frame| frame.write(0, unsafe { &*slot }))
     }
 
     fn write(&self, first: SwapSlot, frames: &[Frame]) -> Result<(), IoError> {
-        // SAFETY: a page that was set aside, in a slot that only the caller has claimed.
+        // SAFETY: the page was set aside, and only the caller has claimed its slot.
         self.transfer(first, frames, |slot, frame| frame.read(0, unsafe { &mut *slot }))
     }
 }
