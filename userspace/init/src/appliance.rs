@@ -6,12 +6,12 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use pagoda_wire::channel::{self, job};
-use pagoda_wire::record::{self, Kind, MAX_PAYLOAD};
 use pagoda_abi::settings::Setting;
 use pagoda_runtime::io::Fd;
 use pagoda_runtime::vm::{self, Counters};
 use pagoda_runtime::{Errno, Result, fs, thread};
+use pagoda_wire::channel::{self, job};
+use pagoda_wire::record::{self, Kind, MAX_PAYLOAD};
 
 use crate::line::{Line, Peer};
 use crate::{During, Step};

@@ -7,10 +7,10 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use pagoda_wire::channel::{Entry, Kind, MAX_PAYLOAD, job};
-use pagoda_wire::digest::{Digest, Digester};
 use pagoda_runtime::linux::{AT_SYMLINK_NOFOLLOW, O_RDONLY, S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
 use pagoda_runtime::{Errno, Result, fs};
+use pagoda_wire::channel::{Entry, Kind, MAX_PAYLOAD, job};
+use pagoda_wire::digest::{Digest, Digester};
 
 use crate::line::Line;
 

@@ -4,10 +4,10 @@
 use core::ffi::CStr;
 
 use linux_raw_sys::ioctl::TCSBRK;
-use pagoda_wire::channel::{Decoder, Encoder, Kind, MAX_PAYLOAD, Piece};
 use pagoda_runtime::io::{Fd, OwnedFd, Poll, STDIN};
 use pagoda_runtime::linux::{O_NOCTTY, O_RDWR};
 use pagoda_runtime::{Errno, Result, fs};
+use pagoda_wire::channel::{Decoder, Encoder, Kind, MAX_PAYLOAD, Piece};
 
 use crate::appliance::Recorder;
 

@@ -5,11 +5,11 @@ use alloc::format;
 use core::ffi::CStr;
 
 use linux_raw_sys::ioctl::SIOCSIFFLAGS;
-use pagoda_wire::channel::job;
 use pagoda_runtime::io::Fd;
 use pagoda_runtime::linux::{__NR_finit_module, __NR_socket, __NR_swapon, O_RDONLY, O_WRONLY};
 use pagoda_runtime::memory::PAGE_SIZE;
 use pagoda_runtime::{Errno, Result, fs, syscall};
+use pagoda_wire::channel::job;
 
 use crate::{During, Step};
 

@@ -17,11 +17,11 @@ mod trace;
 
 use core::ffi::CStr;
 
-use pagoda_wire::channel::{Kind, job};
 use pagoda_runtime::io::{self, STDERR, STDIN, STDOUT};
 use pagoda_runtime::linux::SIGPIPE;
 use pagoda_runtime::process::{self, Status};
 use pagoda_runtime::{Errno, Result, eprintln, fs, signal, simulator};
+use pagoda_wire::channel::{Kind, job};
 
 use children::Children;
 use line::{Line, Peer};

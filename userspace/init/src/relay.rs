@@ -6,11 +6,11 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use pagoda_wire::channel::{Kind, MAX_PAYLOAD};
 use pagoda_runtime::io::{self, Fd, OwnedFd, Poll};
 use pagoda_runtime::linux::SIGKILL;
 use pagoda_runtime::process::{Pid, Status};
 use pagoda_runtime::{Errno, Result, signal};
+use pagoda_wire::channel::{Kind, MAX_PAYLOAD};
 
 use crate::{children::Children, line::Line};
 

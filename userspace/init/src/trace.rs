@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use pagoda_abi::calls::TRACE_TAKE;
-use pagoda_wire::channel::{Kind, MAX_PAYLOAD};
 use pagoda_abi::trace::Record;
 use pagoda_runtime::{Result, syscall};
+use pagoda_wire::channel::{Kind, MAX_PAYLOAD};
 
 use crate::line::Line;
 
