@@ -1,7 +1,8 @@
 //! The files in `/dev`.
 
 use linux_raw_sys::general::PIPE_BUF;
-use pagoda_core::{console, sched, thread};
+use pagoda_core::{sched, thread};
+use pagoda_drivers::console;
 
 use super::buffers::Buffers;
 use super::epoll::Bell;

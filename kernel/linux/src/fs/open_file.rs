@@ -11,7 +11,8 @@ use linux_raw_sys::general::{
     POLLOUT, POLLRDNORM, POLLWRNORM, SEEK_CUR, SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET,
 };
 use pagoda_core::sync::Lock;
-use pagoda_core::{Object, WaitQueue, WriteAccess, console};
+use pagoda_core::{Object, WaitQueue, WriteAccess};
+use pagoda_drivers::console;
 
 use super::buffers::Buffers;
 use super::devices::{Console, Device};
