@@ -9,13 +9,13 @@
 //! one call by its serial number, and does nothing once that call has been given up.
 
 use alloc::sync::Arc;
-use core::any::Any;
 use core::ptr;
 
 use intrusive_collections::{LinkedList, LinkedListAtomicLink, intrusive_adapter};
 use pagoda_abi::calls::Message;
 use pagoda_abi::counters::Counter;
 
+use crate::handle::Handle;
 use crate::sync::Lock;
 use crate::wait::hand_off_until;
 use crate::{Thread, WaitError, thread, vm};
@@ -40,8 +40,6 @@ pub(crate) struct Mailbox {
     /// `Some` while its call is a fetch.
     gift: Option<Option<Handle>>,
 }
-
-pub type Handle = Arc<dyn Any + Send + Sync>;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Call {

@@ -18,7 +18,8 @@ extern crate alloc;
 
 pub mod accounting;
 pub mod boot_archive;
-#[allow(missing_docs)]
+pub mod console;
+pub mod handle;
 pub mod ipc;
 pub mod load;
 pub mod machine;

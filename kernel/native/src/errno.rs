@@ -1,4 +1,4 @@
-//! Linux's error numbers.
+//! Error numbers. Pagoda's own calls report errors as Linux's do, so the personality shares these.
 
 use alloc::collections::TryReserveError;
 
@@ -44,22 +44,26 @@ impl Errno {
 }
 
 impl Errno {
+    #[inline]
     pub fn number(self) -> u32 {
         self.0 as u32
     }
 
     /// What the program finds in its result register.
+    #[inline]
     pub fn to_result(self) -> usize {
         self.0.wrapping_neg()
     }
 
     /// For the calls that `SA_RESTART` does not apply to.
+    #[inline]
     pub fn without_restart(self) -> Self {
         if self == Self::ERESTARTSYS { Self::ERESTARTNOHAND } else { self }
     }
 }
 
 impl From<pagoda_vm::Error> for Errno {
+    #[inline]
     fn from(error: pagoda_vm::Error) -> Self {
         use pagoda_vm::Error;
         match error {
@@ -77,6 +81,7 @@ impl From<pagoda_vm::Error> for Errno {
 }
 
 impl From<WaitError> for Errno {
+    #[inline]
     fn from(error: WaitError) -> Self {
         match error {
             WaitError::Interrupted => Self::ERESTARTSYS,
@@ -86,6 +91,7 @@ impl From<WaitError> for Errno {
 }
 
 impl From<CallError> for Errno {
+    #[inline]
     fn from(error: CallError) -> Self {
         match error {
             // The receiver may have acted on the call, so it is never made again.
@@ -97,6 +103,7 @@ impl From<CallError> for Errno {
 }
 
 impl From<TryReserveError> for Errno {
+    #[inline]
     fn from(_: TryReserveError) -> Self {
         Self::ENOMEM
     }

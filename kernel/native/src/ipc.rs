@@ -4,52 +4,66 @@ use alloc::sync::Arc;
 use core::mem::offset_of;
 
 use pagoda_abi::calls::Message;
+use pagoda_core::handle::Handle;
 use pagoda_core::headroom;
 use pagoda_core::ipc::{Endpoint, Reply};
 use pagoda_hal::VirtAddr;
 use zerocopy::IntoBytes;
 
-use super::deadline_after_ms;
-use crate::Task;
+use crate::calling_thread::{Arguments, CallingThread};
+use crate::deadline_after_ms;
 use crate::errno::{Errno, Result};
 
-pub fn create(task: &Task) -> Result<usize> {
+pub fn create(task: &impl CallingThread) -> Result<usize> {
     headroom()?;
-    task.insert_handle(Arc::new(Endpoint::default()))
+    task.insert_handle(Handle::Endpoint(Arc::default()))
 }
 
-/// A handle that cannot receive.
-struct ForCallers(Arc<Endpoint>);
-
-pub fn for_callers(task: &Task, endpoint: usize) -> Result<usize> {
+pub fn for_callers(task: &impl CallingThread, endpoint: usize) -> Result<usize> {
     let endpoint = to_call(task, endpoint)?;
     headroom()?;
-    task.insert_handle(Arc::new(ForCallers(endpoint)))
+    task.insert_handle(Handle::CallOnlyEndpoint(endpoint))
 }
 
+/// The endpoint behind descriptor `fd`, if that allows calling it.
 #[inline]
-pub fn to_call(task: &Task, endpoint: usize) -> Result<Arc<Endpoint>> {
-    let restricted = |_| task.files.handle::<ForCallers>(endpoint).map(|it| it.0.clone());
-    task.files.handle(endpoint).or_else(restricted)
+pub fn to_call(task: &impl CallingThread, fd: usize) -> Result<Arc<Endpoint>> {
+    task.pick_handle(fd, |handle| handle.endpoint_to_call().cloned())
+}
+
+/// The endpoint behind descriptor `fd`, if that allows receiving on it.
+#[inline]
+fn to_receive(task: &impl CallingThread, fd: usize) -> Result<Arc<Endpoint>> {
+    task.pick_handle(fd, |handle| handle.endpoint_to_receive().cloned())
 }
 
 /// Signed by the kernel, so that no program can pose as another, or as a miss.
 #[inline]
-fn read_signed(task: &mut Task, from: VirtAddr, message: &mut Message) -> Result<()> {
-    message.sender = task.process.pid.into();
+fn read_signed(task: &mut impl CallingThread, from: VirtAddr, message: &mut Message) -> Result<()> {
+    message.sender = task.pid().into();
     let words = VirtAddr(from.0.saturating_add(offset_of!(Message, words)));
     task.read_bytes(words, message.words.as_mut_bytes())
 }
 
 /// If the message cannot be stored, the dropped reply fails the caller.
 #[inline]
-fn accept(task: &mut Task, message: &Message, reply: Reply, to: VirtAddr) -> Result<usize> {
+fn accept(
+    task: &mut impl CallingThread,
+    message: &Message,
+    reply: Reply,
+    to: VirtAddr,
+) -> Result<usize> {
     task.write(to, message)?;
-    task.reply = Some(reply);
+    task.state_mut().reply = Some(reply);
     Ok(0)
 }
 
-pub fn call(task: &mut Task, endpoint: usize, message: VirtAddr, timeout_ms: u64) -> Result<usize> {
+pub fn call(
+    task: &mut impl CallingThread,
+    endpoint: usize,
+    message: VirtAddr,
+    timeout_ms: u64,
+) -> Result<usize> {
     let endpoint = to_call(task, endpoint)?;
     let mut buffer = Message::default();
     read_signed(task, message, &mut buffer)?;
@@ -58,7 +72,7 @@ pub fn call(task: &mut Task, endpoint: usize, message: VirtAddr, timeout_ms: u64
 }
 
 pub fn fetch(
-    task: &mut Task,
+    task: &mut impl CallingThread,
     endpoint: usize,
     message: VirtAddr,
     timeout_ms: u64,
@@ -72,31 +86,40 @@ pub fn fetch(
     task.insert_handle(handle.ok_or(Errno::EPERM)?).or(Err(Errno::EMFILE))
 }
 
-pub fn give(task: &Task, handle: usize) -> Result<usize> {
-    let handle = task.files.any_handle(handle).ok_or(Errno::EBADF)?;
-    task.reply.as_ref().is_some_and(|reply| reply.give(&handle)).then_some(0).ok_or(Errno::EINVAL)
+pub fn give(task: &impl CallingThread, handle: usize) -> Result<usize> {
+    let handle = task.pick_handle(handle, |handle| Some(handle.clone()))?;
+    task.state()
+        .reply
+        .as_ref()
+        .is_some_and(|reply| reply.give(&handle))
+        .then_some(0)
+        .ok_or(Errno::EINVAL)
 }
 
-pub fn receive(task: &mut Task, endpoint: usize, message: VirtAddr) -> Result<usize> {
-    let endpoint = task.files.handle::<Endpoint>(endpoint)?;
-    task.reply = None;
+pub fn receive(task: &mut impl CallingThread, endpoint: usize, message: VirtAddr) -> Result<usize> {
+    let endpoint = to_receive(task, endpoint)?;
+    task.state_mut().reply = None;
     let mut buffer = Message::default();
     let reply = endpoint.receive(&mut buffer)?;
     accept(task, &buffer, reply, message)
 }
 
-pub fn reply(task: &mut Task, message: VirtAddr) -> Result<usize> {
+pub fn reply(task: &mut impl CallingThread, message: VirtAddr) -> Result<usize> {
     let mut buffer = Message::default();
     read_signed(task, message, &mut buffer)?;
-    task.reply.take().ok_or(Errno::EINVAL)?.send(&buffer);
+    task.state_mut().reply.take().ok_or(Errno::EINVAL)?.send(&buffer);
     Ok(0)
 }
 
-pub fn reply_and_receive(task: &mut Task, endpoint: usize, message: VirtAddr) -> Result<usize> {
-    let endpoint = task.files.handle::<Endpoint>(endpoint)?;
+pub fn reply_and_receive(
+    task: &mut impl CallingThread,
+    endpoint: usize,
+    message: VirtAddr,
+) -> Result<usize> {
+    let endpoint = to_receive(task, endpoint)?;
     let mut buffer = Message::default();
     read_signed(task, message, &mut buffer)?;
-    let reply = task.reply.take().ok_or(Errno::EINVAL)?;
+    let reply = task.state_mut().reply.take().ok_or(Errno::EINVAL)?;
     // The reply has been sent, so the call cannot be made again.
     let reply = endpoint.reply_and_receive(reply, &mut buffer).map_err(|_| Errno::EINTR)?;
     accept(task, &buffer, reply, message)

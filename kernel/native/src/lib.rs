@@ -1,7 +1,17 @@
-//! Pagoda's own calls, as `pagoda_abi::calls` describes them.
+//! Pagoda's own calls, as `pagoda_abi::calls` describes them: IPC, tokens and translation
+//! regions. The crate also delivers a region's misses to its translator, with [`serve_miss`].
+//!
+//! It lies below the Linux personality, and knows nothing of processes, files or signals. All that
+//! it needs of the running thread is in the trait [`CallingThread`].
 
+#![no_std]
+
+extern crate alloc;
+
+mod calling_thread;
+pub mod errno;
 mod ipc;
-pub mod miss;
+mod miss;
 mod region;
 mod token;
 mod upcall;
@@ -13,12 +23,18 @@ use pagoda_hal::marks::{Mark, mark};
 use pagoda_hal::{Mmu, Port, VirtAddr};
 use pagoda_vm::Policy;
 
-use crate::Task;
-use crate::errno::{Errno, Result};
-pub use region::{holds_frames, pages_held};
+use self::calling_thread::Arguments;
+pub use self::calling_thread::{CallingThread, Registers, ThreadState};
+use self::errno::{Errno, Result};
+pub use self::miss::{Unresolved, serve_miss};
+pub use self::upcall::upcall_answer;
 
 #[inline]
-pub fn dispatch(task: &mut Task, number: usize, args: [usize; 6]) -> Option<Result<usize>> {
+pub fn dispatch(
+    task: &mut impl CallingThread,
+    number: usize,
+    args: [usize; 6],
+) -> Option<Result<usize>> {
     let [first, second, third, fourth, fifth, _] = args;
     Some(match number {
         ENDPOINT_CREATE => ipc::create(task),
@@ -47,12 +63,11 @@ pub fn dispatch(task: &mut Task, number: usize, args: [usize; 6]) -> Option<Resu
         // An upcall's own never gets here.
         UPCALL_RETURN => Err(Errno::EINVAL),
         MEMORY_POLICY => set_policy(task, first),
-        ZYGOTE_BEGIN => task.space.begin_zygote().map(|()| 0).map_err(Errno::from),
-        ZYGOTE_GROUP => Ok(task.space.group() as usize),
+        ZYGOTE_BEGIN => task.space().begin_zygote().map(|()| 0).map_err(Errno::from),
+        ZYGOTE_GROUP => Ok(task.space().group() as usize),
         ZYGOTE_WITHDRAW_DOMAIN => Native::withdraw_domain().then_some(0).ok_or(Errno::ENOSYS),
         SIMULATOR_PHASE => set_phase(first),
         CPU_EVENTS => cpu_events(task, VirtAddr(first)),
-        TRACE_TAKE => crate::trace::take(task, VirtAddr(first), second),
         _ => return None,
     })
 }
@@ -61,9 +76,9 @@ fn set_phase(phase: usize) -> Result<usize> {
     (phase <= PHASE_COUNT).then(|| mark(Mark::Phase, phase)).map(|()| 0).ok_or(Errno::EINVAL)
 }
 
-fn set_policy(task: &Task, bits: usize) -> Result<usize> {
-    let previous = task.space.policy();
-    task.space.set_policy(Policy::from_bits(bits).ok_or(Errno::EINVAL)?);
+fn set_policy(task: &impl CallingThread, bits: usize) -> Result<usize> {
+    let previous = task.space().policy();
+    task.space().set_policy(Policy::from_bits(bits).ok_or(Errno::EINVAL)?);
     Ok(previous.bits())
 }
 
@@ -73,7 +88,7 @@ fn deadline_after_ms(timeout: u64) -> Option<u64> {
     (timeout > 0).then(|| time::now().saturating_add(timeout.saturating_mul(MILLISECOND)))
 }
 
-fn cpu_events(task: &mut Task, to: VirtAddr) -> Result<usize> {
+fn cpu_events(task: &mut impl CallingThread, to: VirtAddr) -> Result<usize> {
     let (counts, cpu) = (Native::events().ok_or(Errno::ENODEV)?, Native::cpu());
     let tlb_misses = counts.tlb_misses.unwrap_or(Events::UNCOUNTED);
     task.write(to, &Events { cycles: counts.cycles, tlb_misses }).map(|()| cpu)

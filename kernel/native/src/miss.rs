@@ -9,17 +9,28 @@ use pagoda_abi::calls::{Answer, FROM_KERNEL, Message, Miss};
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
 use pagoda_abi::trace::Event;
+use pagoda_core::handle::{Region, Translator};
 use pagoda_core::ipc::{CallError, Endpoint};
 use pagoda_core::{Thread, vm};
 use pagoda_hal::PageFault;
 use pagoda_vm::{Asker, Error, FaultError};
 
-use super::region::Region;
-use super::upcall::Upcall;
-use super::{deadline_after_ms, token};
-use crate::Task;
-use crate::memory::Unresolved;
+use crate::calling_thread::CallingThread;
+use crate::{deadline_after_ms, token, upcall};
 
+/// Why a page fault was not resolved.
+pub enum Unresolved {
+    /// No mapping covers the address.
+    Unmapped,
+    /// The mapping, or its translator, does not allow the access.
+    Denied,
+    /// The page's contents cannot be had, which is reported as a bus error.
+    Bus,
+    /// A signal arrived first. The access is made again after it.
+    Interrupted,
+}
+
+/// What the address space made of a fault.
 type Verdict = Result<(), FaultError<pagoda_core::Kernel>>;
 
 fn asker(thread: &Thread) -> Asker {
@@ -27,39 +38,39 @@ fn asker(thread: &Thread) -> Asker {
 }
 
 /// The thread whose miss this one may be answering.
-pub fn translating_for(task: &Task) -> Option<Asker> {
-    if task.in_upcall {
-        Some(asker(&task.thread))
+pub fn translating_for(task: &impl CallingThread) -> Option<Asker> {
+    if task.state().in_upcall {
+        Some(asker(task.thread()))
     } else {
-        task.reply.as_ref()?.caller().map(asker)
+        task.state().reply.as_ref()?.caller().map(asker)
     }
 }
 
 /// Gives the verdict on the fault, which is never another miss.
-pub fn serve(
-    task: &mut Task,
+pub fn serve_miss(
+    task: &mut impl CallingThread,
     region: &Arc<Region>,
     fault: PageFault,
 ) -> Result<Verdict, Unresolved> {
     // A translator that keeps answering without inserting must not keep a kernel copy from dying.
-    if task.thread.is_interrupted() {
+    if task.thread().is_interrupted() {
         return Err(Unresolved::Interrupted);
     }
     // Others may be waiting for the lock. `fs::staging` asks again once it has been released.
-    if task.holds_turn() {
+    if task.holds_mutex() {
         return Err(Unresolved::Bus);
     }
     if !region.token().rights().contains(fault.access) {
         return Err(Unresolved::Denied);
     }
-    task.space.count(Counter::DvmtMisses, 1);
-    task.space.trace(|| Event::Miss { address: fault.address.0 });
-    let Ok(pending) = region.begin_miss(fault, asker(&task.thread)) else {
+    task.space().count(Counter::DvmtMisses, 1);
+    task.space().trace(|| Event::Miss { address: fault.address.0 });
+    let Ok(pending) = region.begin_miss(fault, asker(task.thread())) else {
         return Ok(Err(FaultError::OutOfMemory));
     };
-    let answer = match region.translator().downcast_ref::<Upcall>() {
-        Some(upcall) => upcall.make(task, fault)?,
-        None => ask_server(task, region, fault)?,
+    let answer = match Translator::of(region) {
+        Translator::Upcall(function) => upcall::make(task, function, fault)?,
+        Translator::Server(server) => ask_server(task, server, region, fault)?,
     };
     let (frame, rights, pages) = match answer {
         Answer::Retry => return Ok(Ok(())),
@@ -77,25 +88,28 @@ pub fn serve(
     })
 }
 
-fn ask_server(task: &Task, region: &Region, fault: PageFault) -> Result<Answer, Unresolved> {
-    let server: &Endpoint =
-        region.translator().downcast_ref().expect("a translator is an upcall or an endpoint");
+fn ask_server(
+    task: &impl CallingThread,
+    server: &Endpoint,
+    region: &Region,
+    fault: PageFault,
+) -> Result<Answer, Unresolved> {
     let miss = Miss {
         address: fault.address.0 as u64,
         access: fault.access.bits().into(),
         start: region.start().0 as u64,
-        process: task.process.pid.into(),
+        process: task.pid().into(),
     };
     let mut message = Message { sender: FROM_KERNEL, words: miss.to_words() };
     let patience = vm().settings.get(Setting::DvmtTimeoutMillis).into();
     // Signals wait, or each would throw the answer away and set a new deadline.
     let mut postponed = false;
     let outcome = server.call_patiently(&mut message, deadline_after_ms(patience), || {
-        postponed |= task.thread.take_interrupt();
+        postponed |= task.thread().take_interrupt();
         !task.is_killed()
     });
     if postponed {
-        task.thread.interrupt();
+        task.thread().interrupt();
     }
     match outcome {
         Ok(()) => Ok(Answer::from_words(message.words)),

@@ -3,72 +3,64 @@
 use alloc::sync::Arc;
 
 use pagoda_abi::calls::{Translation, UPCALL_INTEGER_ONLY};
-use pagoda_core::Kernel;
-use pagoda_core::ipc::Handle;
-use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
+use pagoda_core::Native;
+use pagoda_core::handle::{Handle, Region, Translator, Upcall};
+use pagoda_hal::{Format, Mmu, PAGE_SIZE, VirtAddr, VirtRange};
 use pagoda_vm::Error;
 
-use super::miss::translating_for;
-use super::token::{Token, rights};
-use super::upcall::Upcall;
-use crate::Task;
+use crate::calling_thread::{Arguments, CallingThread};
 use crate::errno::{Errno, Result};
-use crate::user::USER_END;
+use crate::miss::translating_for;
+use crate::token::rights;
 
-pub type Region = pagoda_vm::Region<Kernel>;
+const USER_END: VirtAddr = <Native as Mmu>::Format::USER_END;
 
 /// An address outside the region is the caller's mistake, and no shortage.
 fn refusal(error: Error) -> Errno {
     if error == Error::Unmapped { Errno::EINVAL } else { error.into() }
 }
 
-pub fn holds_frames(handle: &Handle) -> bool {
-    handle.is::<Token>() || handle.is::<Region>()
+pub fn create(
+    task: &mut impl CallingThread,
+    [token, endpoint, len, base]: [usize; 4],
+) -> Result<usize> {
+    let endpoint = crate::ipc::to_call(task, endpoint)?;
+    map(task, token, Translator::Server(endpoint), len, VirtAddr(base))
 }
 
-/// The memory that a token or region keeps alive. `None` for any other handle.
-pub fn pages_held(handle: &Handle, census: u64) -> Option<usize> {
-    let of_region = handle.downcast_ref::<Region>().map(|region| region.count_pages(census));
-    of_region.or_else(|| Some(handle.downcast_ref::<Token>()?.count_pages(census)))
-}
-
-pub fn create(task: &mut Task, [token, endpoint, len, base]: [usize; 4]) -> Result<usize> {
-    let endpoint = super::ipc::to_call(task, endpoint)?;
-    map(task, token, endpoint, len, VirtAddr(base))
-}
-
-pub fn create_with_upcall(task: &mut Task, arguments: [usize; 6]) -> Result<usize> {
+pub fn create_with_upcall(task: &mut impl CallingThread, arguments: [usize; 6]) -> Result<usize> {
     let [token, entry, len, base, context, flags] = arguments;
     if flags & !UPCALL_INTEGER_ONLY != 0 || VirtAddr(entry) >= USER_END {
         return Err(Errno::EINVAL);
     }
     pagoda_core::headroom()?;
     let upcall = Upcall { entry: VirtAddr(entry), context, saves_fpu: flags == 0 };
-    map(task, token, Arc::new(upcall), len, VirtAddr(base))
+    map(task, token, Translator::Upcall(upcall), len, VirtAddr(base))
 }
 
 fn map(
-    task: &mut Task,
+    task: &mut impl CallingThread,
     token: usize,
-    translator: Handle,
+    translator: Translator,
     len: usize,
     base: VirtAddr,
 ) -> Result<usize> {
-    let token = task.files.handle::<Token>(token)?;
+    let token = task.token(token)?;
     let len = len.checked_next_multiple_of(PAGE_SIZE).ok_or(Errno::ENOMEM)?;
-    let (region, start) = Region::create(&task.space, token, translator, len)
+    let (region, start) = Region::create(task.space(), token, Arc::new(translator), len)
         .map_err(|error| if error == Error::Denied { Errno::EPERM } else { error.into() })?;
-    let handle = task.write(base, &start.0).and_then(|()| task.insert_handle(region));
-    handle.inspect_err(|_| _ = task.space.unmap(VirtRange::new(start, len)))
+    let handle =
+        task.write(base, &start.0).and_then(|()| task.insert_handle(Handle::Region(region)));
+    handle.inspect_err(|_| _ = task.space().unmap(VirtRange::new(start, len)))
 }
 
 pub fn insert(
-    task: &mut Task,
+    task: &mut impl CallingThread,
     region: usize,
     mut translations: VirtAddr,
     count: usize,
 ) -> Result<usize> {
-    let region = task.files.handle::<Region>(region)?;
+    let region = task.region(region)?;
     for done in 0..count {
         if done > 0 {
             task.give_way()?;
@@ -84,21 +76,32 @@ pub fn insert(
     Ok(0)
 }
 
-pub fn flush(task: &Task, region: usize, start: VirtAddr, len: usize) -> Result<usize> {
+pub fn flush(
+    task: &impl CallingThread,
+    region: usize,
+    start: VirtAddr,
+    len: usize,
+) -> Result<usize> {
     let end = VirtAddr(start.0.checked_add(len).ok_or(Errno::EINVAL)?);
-    task.files.handle::<Region>(region)?.flush(VirtRange { start, end }, translating_for(task));
+    task.region(region)?.flush(VirtRange { start, end }, translating_for(task));
     Ok(0)
 }
 
-pub fn insert_hint(task: &mut Task, [region, address, level, name]: [usize; 4]) -> Result<usize> {
-    let region = task.files.handle::<Region>(region)?;
+pub fn insert_hint(
+    task: &mut impl CallingThread,
+    [region, address, level, name]: [usize; 4],
+) -> Result<usize> {
+    let region = task.region(region)?;
     let name = task.read(VirtAddr(name))?;
     region.insert_hint(VirtAddr(address), level, name, translating_for(task)).map_err(refusal)?;
     Ok(0)
 }
 
-pub fn look_up_hint(task: &mut Task, [region, address, name]: [usize; 3]) -> Result<usize> {
-    let region = task.files.handle::<Region>(region)?;
+pub fn look_up_hint(
+    task: &mut impl CallingThread,
+    [region, address, name]: [usize; 3],
+) -> Result<usize> {
+    let region = task.region(region)?;
     let Some((level, frame)) = region.look_up_hint(VirtAddr(address)) else { return Ok(0) };
     task.write(VirtAddr(name), &frame).and(Ok(level))
 }

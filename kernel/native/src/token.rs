@@ -1,16 +1,15 @@
 //! The calls on tokens.
 
 use pagoda_abi::calls::FrameName;
-use pagoda_core::{Kernel, reclaim, time};
+use pagoda_core::handle::{Handle, Token};
+use pagoda_core::{reclaim, time};
 use pagoda_hal::{Rights, VirtAddr};
 use pagoda_vm::{MAX_TRANSFER, Marks};
 use zerocopy::IntoBytes;
 
-use super::deadline_after_ms;
-use crate::Task;
+use crate::calling_thread::{Arguments, CallingThread};
+use crate::deadline_after_ms;
 use crate::errno::{Errno, Result};
-
-pub type Token = pagoda_vm::Token<Kernel>;
 
 /// Frames that are inspected between one shootdown and the next.
 const INSPECTED_AT_ONCE: usize = 512;
@@ -23,40 +22,56 @@ pub fn rights(bits: u64) -> Result<Rights> {
     Some(rights_or_none(bits)?).filter(|rights| !rights.is_empty()).ok_or(Errno::EINVAL)
 }
 
-pub fn create(task: &Task, bits: u64) -> Result<usize> {
-    task.insert_handle(Token::new(rights(bits)?)?)
+pub fn create(task: &impl CallingThread, bits: u64) -> Result<usize> {
+    task.insert_handle(Handle::Token(Token::new(rights(bits)?)?))
 }
 
-pub fn derive(task: &Task, token: usize, bits: u64) -> Result<usize> {
-    task.insert_handle(task.files.handle::<Token>(token)?.derive(rights(bits)?)?)
+pub fn derive(task: &impl CallingThread, token: usize, bits: u64) -> Result<usize> {
+    task.insert_handle(Handle::Token(task.token(token)?.derive(rights(bits)?)?))
 }
 
-pub fn narrow(task: &Task, token: usize, bits: u64) -> Result<usize> {
-    task.files.handle::<Token>(token)?.narrow(rights_or_none(bits)?);
+pub fn narrow(task: &impl CallingThread, token: usize, bits: u64) -> Result<usize> {
+    task.token(token)?.narrow(rights_or_none(bits)?);
     Ok(0)
 }
 
-pub fn grant(task: &mut Task, token: usize, pages: usize, name: VirtAddr) -> Result<usize> {
-    let token = task.files.handle::<Token>(token)?;
+pub fn grant(
+    task: &mut impl CallingThread,
+    token: usize,
+    pages: usize,
+    name: VirtAddr,
+) -> Result<usize> {
+    let token = task.token(token)?;
     let first = token.grant(pages, || task.give_way().is_ok())?;
     reclaim::check_watermark();
     task.write(name, &first).inspect_err(|_| _ = token.revoke(first, pages)).map(|()| 0)
 }
 
-pub fn revoke(task: &mut Task, token: usize, name: VirtAddr, pages: usize) -> Result<usize> {
-    let token = task.files.handle::<Token>(token)?;
+pub fn revoke(
+    task: &mut impl CallingThread,
+    token: usize,
+    name: VirtAddr,
+    pages: usize,
+) -> Result<usize> {
+    let token = task.token(token)?;
     token.revoke(task.read(name)?, pages)?;
     Ok(0)
 }
 
-pub fn load(task: &mut Task, [token, name, offset, word]: [usize; 4]) -> Result<usize> {
-    let token = task.files.handle::<Token>(token)?;
+pub fn load(
+    task: &mut impl CallingThread,
+    [token, name, offset, word]: [usize; 4],
+) -> Result<usize> {
+    let token = task.token(token)?;
     let value = token.load(task.read(VirtAddr(name))?, offset)?;
     task.write(VirtAddr(word), &value).map(|()| 0)
 }
 
-pub fn inspect(task: &mut Task, [token, name, pages, to, clear]: [usize; 5]) -> Result<usize> {
-    let token = task.files.handle::<Token>(token)?;
+pub fn inspect(
+    task: &mut impl CallingThread,
+    [token, name, pages, to, clear]: [usize; 5],
+) -> Result<usize> {
+    let token = task.token(token)?;
     let clear = u8::try_from(clear).ok().and_then(Marks::from_bits);
     let clear = clear.filter(|it| !it.contains(Marks::SWAPPED)).ok_or(Errno::EINVAL)?;
     let first: FrameName = task.read(VirtAddr(name))?;
@@ -72,16 +87,21 @@ pub fn inspect(task: &mut Task, [token, name, pages, to, clear]: [usize; 5]) -> 
     Ok(0)
 }
 
-pub fn await_notice(task: &Task, token: usize, timeout_ms: u64) -> Result<usize> {
-    let token = task.files.handle::<Token>(token)?;
+pub fn await_notice(task: &impl CallingThread, token: usize, timeout_ms: u64) -> Result<usize> {
+    let token = task.token(token)?;
     let notice = || token.notice(time::now()).transpose();
     let waited = reclaim::NOTICES.wait_until(deadline_after_ms(timeout_ms), notice);
     Ok(waited.map_err(|error| Errno::from(error).without_restart())??)
 }
 
 /// As with `write`, an error is reported only if nothing has been done.
-pub fn evict(task: &mut Task, token: usize, names: VirtAddr, count: usize) -> Result<usize> {
-    let token = task.files.handle::<Token>(token)?;
+pub fn evict(
+    task: &mut impl CallingThread,
+    token: usize,
+    names: VirtAddr,
+    count: usize,
+) -> Result<usize> {
+    let token = task.token(token)?;
     let mut evicted = 0;
     let outcome = (0..count).step_by(MAX_TRANSFER).try_for_each(|done| {
         let batch = &mut [FrameName::default(); MAX_TRANSFER][..MAX_TRANSFER.min(count - done)];

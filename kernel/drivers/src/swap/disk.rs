@@ -18,10 +18,6 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
-use pagoda_core::machine::{NO_MEMORY, spin_until};
-use pagoda_core::sync::Lock;
-use pagoda_core::time::{self, MILLISECOND};
-use pagoda_core::{Frame, Kernel, WaitQueue, vm};
 use pagoda_hal::{Disk, PAGE_SIZE, SwapSlot};
 use pagoda_vm::{IoError, MAX_SLOTS, SwapDevice};
 use pagoda_wire::swap::{SIGNATURE, SIGNATURE_PAGE};
