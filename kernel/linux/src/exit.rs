@@ -4,33 +4,19 @@
 //! image before it tells the parent. So when `wait` returns, the child's memory is free and its
 //! files are closed.
 
-use alloc::sync::Arc;
+use pagoda_core::{WaitQueue, thread};
 
-use pagoda_core::thread;
-use pagoda_hal::VirtAddr;
+use crate::credentials::Pid;
+use crate::futex;
+use crate::futex::robust;
+use crate::process::table::TABLE;
+use crate::process::timers::Timers;
+use crate::process::{INIT, Process, Status, trace};
+use crate::task::Task;
+use crate::user::UserAccess;
 
-use super::table::TABLE;
-use super::{INIT, Pid, Process, Status};
-use crate::errno::Result;
-use crate::time::timers::Timers;
-use crate::{Task, futex, init, robust, trace};
-
-pub fn exit(task: &mut Task, code: u8) -> Result<usize> {
-    let mut group = task.process.group.lock();
-    group.exit_code = code;
-    group.member(task.tid).kill();
-    Ok(0)
-}
-
-pub fn exit_group(task: &mut Task, code: u8) -> Result<usize> {
-    task.process.group.lock().end(Status::Exited(code));
-    Ok(0)
-}
-
-pub fn set_tid_address(task: &mut Task, address: VirtAddr) -> Result<usize> {
-    task.clear_tid = address;
-    Ok(task.tid as usize)
-}
+/// Woken when init has ended.
+pub static INIT_ENDED: WaitQueue = WaitQueue::new();
 
 impl Task {
     /// Tells those who share this thread's memory that it is done with it.
@@ -39,15 +25,11 @@ impl Task {
         let _ = robust::release_locks(self);
         let clear_tid = core::mem::take(&mut self.clear_tid);
         // With nobody left to see it, the write would only cost a copy of the page.
-        if clear_tid.0 != 0 && self.shares_memory() && self.write(clear_tid, &0_u32).is_ok() {
+        if clear_tid.0 != 0 && self.space_users.is_shared() && self.write(clear_tid, &0_u32).is_ok()
+        {
             futex::wake_one(self, clear_tid);
         }
         self.vfork_hold = None;
-    }
-
-    /// A process of one thread holds its space three times: task, kernel thread and image.
-    fn shares_memory(&self) -> bool {
-        Arc::strong_count(&self.space) > 3
     }
 
     pub fn finish(mut self) {
@@ -72,7 +54,7 @@ impl Task {
             process.group.lock().spent.threads.time.system += thread.cpu_time() - before;
             TABLE.lock().report_end(process.pid, status);
             if process.pid == INIT {
-                init::ENDED.wake_all();
+                INIT_ENDED.wake_all();
             }
         }
     }

@@ -7,24 +7,24 @@ use core::fmt;
 use pagoda_core::boot_archive::BootArchive;
 use pagoda_core::sync::Lock;
 use pagoda_core::thread::{NewThread, Start};
-use pagoda_core::{Object, Space, WaitQueue, machine, sched};
+use pagoda_core::{Object, Space, machine, sched};
 use pagoda_hal::{BootInfo, UserContext, VirtAddr};
 
+use crate::arch::Registers;
 use crate::errno::{Errno, Result};
-use crate::exec::{self, Strings};
-use crate::fs::{self, FileTable, FsContext, MountError};
-use crate::process::group::{Group, Member};
+use crate::exec::Strings;
+use crate::exit::INIT_ENDED;
 use crate::process::limits::Limits;
 use crate::process::table::{TABLE, Table};
+use crate::process::thread_group::{Group, Member};
 use crate::process::{Family, INIT, Image, Name, Process, Program, Status};
 use crate::signal::{Actions, SigSet, Signal};
-use crate::task::Registers;
-use crate::{Task, random};
+use crate::task::{SpaceUsers, Task};
+use crate::vfs::{FileTable, FsContext, MountError};
+use crate::{exec, proc, random, vfs};
 
 const PATH: &str = "/init";
 
-/// Woken when init has ended.
-pub static ENDED: WaitQueue = WaitQueue::new();
 /// Why init's program could not be loaded.
 static FAILURE: Lock<Option<Errno>> = Lock::new(None);
 
@@ -53,9 +53,9 @@ pub fn run_init(
     archive: BootArchive,
 ) -> core::result::Result<(), StartError> {
     random::seed(boot.seed);
-    fs::mount_root(archive).map_err(StartError::Archive)?;
+    vfs::mount_root(archive, proc::mount).map_err(StartError::Archive)?;
     spawn().map_err(StartError::Init)?;
-    let status = ENDED.wait_until(None, || TABLE.lock().entry(INIT).ended);
+    let status = INIT_ENDED.wait_until(None, || TABLE.lock().entry(INIT).ended);
     if let Some(error) = *FAILURE.lock() {
         return Err(StartError::Init(error));
     }
@@ -71,7 +71,7 @@ pub fn run_init(
     }
     sched::wind_down();
     *TABLE.lock() = Table::EMPTY;
-    fs::unmount_root();
+    vfs::unmount_root();
     Ok(())
 }
 
@@ -99,7 +99,8 @@ fn spawn() -> Result<()> {
     drop(table);
 
     let registers = Registers::new(VirtAddr(0), VirtAddr(0));
-    let mut task = Task::new(registers, pid, thread, process, space, files, fs);
+    let mut task =
+        Task::new(registers, pid, thread, process, (space, SpaceUsers::first()), files, fs);
     new_thread.start(Start::Here, move || {
         match exec::execute(&mut task, PATH.as_bytes(), arguments, &Strings::default()) {
             Ok(()) => task.run(),

@@ -1,12 +1,15 @@
-//! A lock whose holder may sleep.
+//! A lock whose holder may sleep, for what must stay atomic across a copy to or from user memory.
+//!
+//! Each thread counts the mutexes that it holds. While it holds one, a miss in a translation region
+//! fails at once, so that a translator that hangs cannot hold up other processes (D4).
 
 use alloc::sync::Arc;
-use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU8, AtomicU32};
 
 use pagoda_core::WaitQueue;
 
-use crate::Task;
+use crate::caller::{Caller, Killable};
 use crate::errno::Result;
 
 const FREE: u8 = 0;
@@ -22,8 +25,8 @@ pub struct Mutex {
 
 pub struct Turn<'a> {
     mutex: &'a Mutex,
-    /// Keeps the holder from waiting for a translator (D4).
-    _held: Arc<()>,
+    /// The holder's count of mutexes. Only the holder uses it, so a load and a store can change it.
+    held: Arc<AtomicU32>,
 }
 
 impl Mutex {
@@ -32,15 +35,17 @@ impl Mutex {
     }
 
     #[inline]
-    pub fn lock(&self, task: &mut Task) -> Result<Turn<'_>> {
+    pub fn lock(&self, task: &mut dyn Caller) -> Result<Turn<'_>> {
         if self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
             self.wait(task)?;
         }
-        Ok(Turn { mutex: self, _held: task.turns.clone() })
+        let held = task.held_mutexes().clone();
+        held.store(held.load(Relaxed) + 1, Relaxed);
+        Ok(Turn { mutex: self, held })
     }
 
     #[cold]
-    fn wait(&self, task: &mut Task) -> Result<()> {
+    fn wait(&self, task: &mut dyn Caller) -> Result<()> {
         let acquire = || (self.state.swap(CONTENDED, Acquire) == FREE).then_some(());
         Ok(task.despite_signals(|_| self.released.wait_in_line(None, acquire))?)
     }
@@ -49,6 +54,7 @@ impl Mutex {
 impl Drop for Turn<'_> {
     #[inline]
     fn drop(&mut self) {
+        self.held.store(self.held.load(Relaxed) - 1, Relaxed);
         if self.mutex.state.swap(FREE, Release) == CONTENDED {
             self.mutex.released.wake_first();
         }

@@ -5,8 +5,8 @@ use core::fmt;
 use pagoda_abi::counters::Counter;
 use pagoda_core::sync::Lock;
 
+use crate::caller::Caller;
 use crate::errno::Errno;
-use crate::{Task, arch};
 
 /// Programs choose the numbers, so only a few get a line each.
 const NUMBERED_LINES: usize = 32;
@@ -21,8 +21,8 @@ enum What {
 
 static COUNTS: Lock<heapless::Vec<(What, u64), LINES>> = Lock::new(heapless::Vec::new());
 
-fn count(task: &Task, mut what: What) {
-    task.space.count(Counter::UnsupportedCalls, 1);
+fn count(task: &dyn Caller, mut what: What) {
+    task.space().count(Counter::UnsupportedCalls, 1);
     let mut counts = COUNTS.lock();
     let numbered = counts.iter().filter(|line| matches!(line.0, What::Numbered(_))).count();
     let no_room = match what {
@@ -40,15 +40,15 @@ fn count(task: &Task, mut what: What) {
 
 /// Counts a flag or a form of a call, named as one word such as `clone:flags`, and returns `error`.
 #[cold]
-pub fn unsupported(task: &Task, what: &'static str, error: Errno) -> Errno {
+pub fn unsupported(task: &dyn Caller, what: &'static str, error: Errno) -> Errno {
     count(task, What::Named(what));
     error
 }
 
 /// Counts a call that has no handler.
 #[cold]
-pub fn unknown_call(task: &Task, number: usize) -> Errno {
-    count(task, arch::call_name(number).map_or(What::Numbered(number), What::Named));
+pub fn unknown_call(task: &dyn Caller, number: usize) -> Errno {
+    count(task, call_name(number).map_or(What::Numbered(number), What::Named));
     Errno::ENOSYS
 }
 
@@ -58,4 +58,9 @@ pub fn report(out: &mut dyn fmt::Write) -> fmt::Result {
         What::Named(name) => writeln!(out, "{name} {count}"),
         What::Numbered(number) => writeln!(out, "syscall_{number} {count}"),
     })
+}
+
+/// For reporting a call that is missing.
+pub fn call_name(number: usize) -> Option<&'static str> {
+    syscalls::Sysno::new(number).map(|call| call.name())
 }

@@ -5,96 +5,66 @@
 
 use alloc::vec::Vec;
 
-use pagoda_core::{Native, WaitError};
+use pagoda_core::Native;
 use pagoda_hal::{Format, Mmu, PAGE_SIZE, PageFault, VirtAddr};
 use pagoda_vm::{Reader, Writer};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::Task;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::memory::{self, Unresolved};
 
 pub const USER_END: VirtAddr = <Native as Mmu>::Format::USER_END;
 
-impl Task {
-    /// Resolves a fault that a copy ran into. Only death cuts it short, since most calls have
-    /// done their work by the time that they copy out the result.
-    #[cold]
-    pub fn resolve_copy_fault(&mut self, fault: PageFault) -> Result<()> {
-        let outcome = self.despite_signals(|task| match memory::resolve(task, fault) {
-            Err(Unresolved::Interrupted) => Err(WaitError::Interrupted),
-            outcome => Ok(outcome),
-        });
-        outcome.ok().and_then(|resolved| resolved.ok()).ok_or(Errno::EFAULT)
-    }
-
-    /// Goes on after `fault`, calling `copy` with the offset to go on from, until it succeeds.
-    #[cold]
-    #[inline(never)]
-    fn finish_copy(
-        &mut self,
-        mut fault: PageFault,
-        start: VirtAddr,
-        len: usize,
-        mut copy: impl FnMut(usize) -> core::result::Result<(), PageFault>,
-    ) -> Result<()> {
-        let mut done = 0;
-        loop {
-            self.resolve_copy_fault(fault)?;
-            done = fault.address.align_down(PAGE_SIZE).0.saturating_sub(start.0).clamp(done, len);
-            let Err(next) = copy(done) else { return Ok(()) };
-            fault = next;
-        }
-    }
-
+/// Copies between the kernel and the caller's memory. Each method gives `EFAULT` for a bad address.
+pub trait UserAccess: Caller {
     /// Fills `to`, which may be part of a frame, from the program's memory.
     #[inline]
-    pub fn copy_in(&mut self, from: VirtAddr, mut to: Writer) -> Result<()> {
+    fn copy_in(&mut self, from: VirtAddr, mut to: Writer) -> Result<()> {
         let Err(fault) = to.copy_from_user::<Native>(from) else { return Ok(()) };
         let len = to.len();
-        self.finish_copy(fault, from, len, move |done| {
+        finish_copy(self, fault, from, len, move |done| {
             to.part(done..len).copy_from_user::<Native>(from + done)
         })
     }
 
     /// Copies `from`, which may be part of a frame, to the program's memory.
     #[inline]
-    pub fn copy_out(&mut self, to: VirtAddr, from: Reader) -> Result<()> {
+    fn copy_out(&mut self, to: VirtAddr, from: Reader) -> Result<()> {
         let Err(fault) = from.copy_to_user::<Native>(to) else { return Ok(()) };
-        self.finish_copy(fault, to, from.len(), move |done| {
+        finish_copy(self, fault, to, from.len(), move |done| {
             from.part(done..from.len()).copy_to_user::<Native>(to + done)
         })
     }
 
     #[inline]
-    pub fn read_bytes(&mut self, from: VirtAddr, to: &mut [u8]) -> Result<()> {
+    fn read_bytes(&mut self, from: VirtAddr, to: &mut [u8]) -> Result<()> {
         self.copy_in(from, to.into())
     }
 
     #[inline]
-    pub fn write_bytes(&mut self, to: VirtAddr, from: &[u8]) -> Result<()> {
+    fn write_bytes(&mut self, to: VirtAddr, from: &[u8]) -> Result<()> {
         self.copy_out(to, from.into())
     }
 
     #[inline]
-    pub fn read<T: FromBytes + IntoBytes>(&mut self, from: VirtAddr) -> Result<T> {
+    fn read<T: FromBytes + IntoBytes>(&mut self, from: VirtAddr) -> Result<T> {
         let mut value = T::new_zeroed();
         self.read_bytes(from, value.as_mut_bytes())?;
         Ok(value)
     }
 
     #[inline]
-    pub fn write<T: IntoBytes + Immutable>(&mut self, to: VirtAddr, value: &T) -> Result<()> {
+    fn write<T: IntoBytes + Immutable>(&mut self, to: VirtAddr, value: &T) -> Result<()> {
         self.write_bytes(to, value.as_bytes())
     }
 
     /// Reads an argument that a null pointer leaves out.
-    pub fn read_optional<T: FromBytes + IntoBytes>(&mut self, from: VirtAddr) -> Result<Option<T>> {
+    fn read_optional<T: FromBytes + IntoBytes>(&mut self, from: VirtAddr) -> Result<Option<T>> {
         (from.0 != 0).then(|| self.read(from)).transpose()
     }
 
     /// Writes a result that a null pointer declines.
-    pub fn write_optional<T>(&mut self, to: VirtAddr, value: &T) -> Result<()>
+    fn write_optional<T>(&mut self, to: VirtAddr, value: &T) -> Result<()>
     where
         T: IntoBytes + Immutable,
     {
@@ -102,14 +72,14 @@ impl Task {
     }
 
     /// Reads a C string without its terminator. `ENAMETOOLONG` unless that is within `max` bytes.
-    pub fn read_string(&mut self, from: VirtAddr, max: usize) -> Result<Vec<u8>> {
+    fn read_string(&mut self, from: VirtAddr, max: usize) -> Result<Vec<u8>> {
         let mut string = Vec::new();
         self.append_string(from, max, &mut string)?;
         Ok(string)
     }
 
-    /// [`Task::read_string`] onto the end of `to`, which keeps what was read if it fails.
-    pub fn append_string(&mut self, from: VirtAddr, max: usize, to: &mut Vec<u8>) -> Result<()> {
+    /// [`Self::read_string`] onto the end of `to`, which keeps what was read if it fails.
+    fn append_string(&mut self, from: VirtAddr, max: usize, to: &mut Vec<u8>) -> Result<()> {
         let mut buffer = [0; 128];
         let mut done = 0;
         while done < max {
@@ -127,5 +97,26 @@ impl Task {
             done += len;
         }
         Err(Errno::ENAMETOOLONG)
+    }
+}
+
+impl<T: Caller + ?Sized> UserAccess for T {}
+
+/// Goes on after `fault`, calling `copy` with the offset to go on from, until it succeeds.
+#[cold]
+#[inline(never)]
+fn finish_copy(
+    task: &mut (impl Caller + ?Sized),
+    mut fault: PageFault,
+    start: VirtAddr,
+    len: usize,
+    mut copy: impl FnMut(usize) -> core::result::Result<(), PageFault>,
+) -> Result<()> {
+    let mut done = 0;
+    loop {
+        task.resolve_copy_fault(fault)?;
+        done = fault.address.align_down(PAGE_SIZE).0.saturating_sub(start.0).clamp(done, len);
+        let Err(next) = copy(done) else { return Ok(()) };
+        fault = next;
     }
 }

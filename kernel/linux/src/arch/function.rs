@@ -2,8 +2,7 @@
 
 use pagoda_hal::VirtAddr;
 
-use super::RED_ZONE;
-use crate::task::Registers;
+use super::{RED_ZONE, Registers};
 
 /// The function has nowhere to return to.
 #[inline]

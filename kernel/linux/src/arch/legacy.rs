@@ -1,20 +1,22 @@
 //! The calls that later architectures dropped for their `*at` and `p*` forms.
 #![allow(non_upper_case_globals)]
 
-use super::attributes::Subject::Path;
-use super::path::{CWD, UserPath};
-use super::{attributes, descriptors, epoll, eventfd, names, open, path, pipe, poll, table};
-use crate::Task;
 use crate::arch::linux::*;
+use crate::calls::files::attributes::Subject::Path;
+use crate::calls::files::path::UserPath;
+use crate::calls::files::{attributes, descriptors, epoll, names, open, path, poll, streams};
 use crate::errno::{Errno, Result};
+use crate::task::Task;
+use crate::vfs::path::CWD;
+use crate::vfs::table;
 
-pub fn legacy_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<usize>> {
+pub fn file_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<usize>> {
     let [a, b, c, d, e, _] = args;
     let (first, second) = (UserPath(CWD, a), UserPath(CWD, b));
     Some(match number {
         __NR_open => open::open(task, first, b as u32, c as u32),
         __NR_creat => open::open(task, first, O_CREAT | O_WRONLY | O_TRUNC, b as u32),
-        __NR_pipe => pipe::pipe(task, a, 0),
+        __NR_pipe => streams::pipe(task, a, 0),
         __NR_dup2 if table::index(a) == table::index(b) => {
             task.files.descriptor(a).and(Ok(table::index(a)))
         }
@@ -24,7 +26,7 @@ pub fn legacy_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Res
         __NR_epoll_create if a as i32 <= 0 => Err(Errno::EINVAL),
         __NR_epoll_create => epoll::create(task, 0),
         __NR_epoll_wait => epoll::wait(task, [a, b, c, d, 0, 0]),
-        __NR_eventfd => eventfd::eventfd(task, a as u32, 0),
+        __NR_eventfd => streams::eventfd(task, a as u32, 0),
         __NR_stat => attributes::stat(task, Path(first, 0), b),
         __NR_lstat => attributes::stat(task, Path(first, AT_SYMLINK_NOFOLLOW), b),
         __NR_access => attributes::access(task, first, b as u32, 0),

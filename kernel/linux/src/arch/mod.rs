@@ -1,4 +1,14 @@
-//! The parts of Linux's ABI that differ between architectures.
+//! The parts of Linux's ABI that differ between architectures. Each has a folder with the same files:
+//!
+//! | file | holds |
+//! |---|---|
+//! | `mod.rs` | names and constants, how 64-bit arguments are passed, and the signals for exceptions |
+//! | `signal_frame.rs` | what a signal handler finds on its stack |
+//! | `stat.rs` | the layout of `struct stat` |
+//! | `calls.rs` | the calls that only this architecture has, or whose arguments it orders its own way |
+//!
+//! `calls.rs`, and `legacy.rs` which two architectures share, use the handlers of `crate::calls`. So
+//! they are compiled as part of that module, and nothing else here depends on it.
 
 #[cfg(target_arch = "aarch64")]
 mod aarch64;
@@ -15,18 +25,33 @@ use core::ops::Range;
 use pagoda_core::Native;
 use pagoda_hal::VirtAddr;
 
-use crate::Task;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::signal::{AltStack, Handler, SigInfo, SigSet, Signal};
+
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::*;
 #[cfg(target_arch = "arm")]
 pub use armv7::*;
 pub use function::enter_function;
+pub use pagoda_native::Registers;
 #[cfg(target_pointer_width = "64")]
 pub use wide::*;
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::*;
+
+/// A thread whose registers and stack a signal frame is made from.
+pub trait UserThread: Caller {
+    /// The registers with which the thread will return to user mode.
+    fn registers(&mut self) -> &mut Registers;
+}
+
+/// What a signal frame restores beside the registers.
+pub struct SavedSignalState {
+    pub mask: SigSet,
+    /// `None` if this kind of frame does not restore the signal stack.
+    pub stack: Option<AltStack>,
+}
 
 /// A signal for an exception, with its `si_code` and `si_addr`.
 pub type Raised = (Signal, u32, VirtAddr);
@@ -36,14 +61,9 @@ pub fn hardware_capabilities() -> usize {
     Native::hardware_capabilities()
 }
 
-/// For reporting a call that is missing.
-pub fn call_name(number: usize) -> Option<&'static str> {
-    syscalls::Sysno::new(number).map(|call| call.name())
-}
-
 /// Writes a frame at the top of `room`, and points the registers at the handler.
 pub fn push_signal_frame(
-    task: &mut Task,
+    task: &mut impl UserThread,
     handler: &Handler,
     room: Range<VirtAddr>,
     mask: SigSet,

@@ -1,9 +1,9 @@
 //! What the 64-bit architectures have in common: every value fits one register.
 
+use super::Registers;
+
 /// Linux's constants and call numbers.
 pub use linux_raw_sys::general as linux;
-
-use crate::Task;
 
 /// The bytes in one unit of `mmap`'s offset.
 pub const MMAP_OFFSET_UNIT: u64 = 1;
@@ -22,6 +22,6 @@ pub fn split_offset(low: usize, _high: usize) -> i64 {
 
 /// Whether the call in progress has 64-bit seconds, where others have a `long`.
 #[inline]
-pub fn has_time64(_task: &Task) -> bool {
+pub fn has_time64(_registers: &Registers) -> bool {
     true
 }

@@ -1,15 +1,39 @@
-//! Finds the handler of a system call.
+//! The system calls: the loop that serves a thread's traps, the dispatch, and every handler.
+//!
+//! A handler is `fn name(task: &mut Task, ...) -> Result<usize>`. It checks the arguments, copies to
+//! and from user memory, and leaves the rest to the objects in the layers below. Start reading at
+//! [`trap`], which calls [`dispatch`].
+
+mod files;
+mod futex;
+#[cfg(any(target_arch = "arm", target_arch = "x86_64"))]
+#[path = "../arch/legacy.rs"]
+mod legacy;
+mod memory;
+mod native;
+mod net;
+#[cfg_attr(target_arch = "aarch64", path = "../arch/aarch64/calls.rs")]
+#[cfg_attr(target_arch = "arm", path = "../arch/armv7/calls.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "../arch/x86_64/calls.rs")]
+mod own;
+mod process;
+mod signal;
+mod system;
+mod time;
+mod timers;
+mod trap;
 
 use pagoda_hal::{UserContext, VirtAddr as At};
 
+use self::process::{
+    capabilities, credentials, exec, exit, identity, limits, scheduling, usage, wait,
+};
+use crate::arch;
 use crate::arch::linux::*;
+use crate::credentials::Kind::{Group, User};
 use crate::errno::Result;
-use crate::process::credentials::Kind::{Group, User};
-use crate::process::{capabilities, credentials, exit, identity, limits, scheduling, usage, wait};
-use crate::signal::calls as signal;
-use crate::time::timers;
+use crate::task::Task;
 use crate::unsupported::unknown_call;
-use crate::{Task, arch, exec, fs, futex, memory, native, random, robust, system, time};
 
 /// The calls that only read a number are answered in the trap loop itself.
 #[inline(always)]
@@ -32,16 +56,16 @@ fn dispatch_with_arguments(task: &mut Task, number: u32) -> Result<usize> {
     } else {
         common_call(task, number, arguments)
     };
-    let result = result.or_else(|| arch::dispatch(task, number, arguments));
+    let result = result.or_else(|| own::dispatch(task, number, arguments));
     result.unwrap_or_else(|| Err(unknown_call(task, wide)))
 }
 
-/// The calls that every architecture has in one form. `arch::dispatch` has the others, such as `clone`.
+/// The calls that every architecture has in one form. `own::dispatch` has the others, such as `clone`.
 #[inline]
 pub fn common_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<Result<usize>> {
     memory::dispatch(task, number, arguments)
         .or_else(|| process_call(task, number, arguments))
-        .or_else(|| fs::dispatch(task, number, arguments))
+        .or_else(|| files::dispatch(task, number, arguments))
 }
 
 #[inline]
@@ -55,8 +79,8 @@ fn process_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<R
         __NR_wait4 => wait::wait4(task, a as i32, At(b), c as u32, At(d)),
         __NR_waitid => wait::waitid(task, a as u32, b as i32, At(c), d as u32, At(e)),
         __NR_set_tid_address => exit::set_tid_address(task, At(a)),
-        __NR_set_robust_list => robust::set_robust_list(task, At(a), b),
-        __NR_get_robust_list => robust::get_robust_list(task, a as u32, At(b), At(c)),
+        __NR_set_robust_list => futex::set_robust_list(task, At(a), b),
+        __NR_get_robust_list => futex::get_robust_list(task, a as u32, At(b), At(c)),
         __NR_futex => futex::futex(task, arguments),
 
         __NR_getppid => identity::getppid(task),
@@ -84,7 +108,7 @@ fn process_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<R
 
         __NR_rt_sigaction => signal::sigaction(task, a as u32, At(b), At(c), d),
         __NR_rt_sigprocmask => signal::sigprocmask(task, a as u32, At(b), At(c), d),
-        __NR_rt_sigreturn => arch::sigreturn(task),
+        __NR_rt_sigreturn => signal::sigreturn(task, arch::pop_signal_frame),
         __NR_rt_sigpending => signal::sigpending(task, At(a), b),
         __NR_rt_sigsuspend => signal::sigsuspend(task, At(a), b),
         __NR_rt_sigtimedwait => signal::sigtimedwait(task, At(a), At(b), At(c), d),
@@ -130,7 +154,7 @@ fn process_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<R
         __NR_sysinfo => system::sysinfo(task, At(a)),
         __NR_prctl => system::prctl(task, a as u32, At(b)),
         __NR_reboot => system::reboot(task, [a as u32, b as u32], c as u32),
-        __NR_getrandom => random::getrandom(task, At(a), b, c as u32),
+        __NR_getrandom => system::getrandom(task, At(a), b, c as u32),
         _ => return None,
     })
 }

@@ -1,15 +1,20 @@
-//! The signal calls.
+//! The calls that send signals, wait for them, and say what is to be done with them.
 
 use linux_raw_sys::general::*;
 use pagoda_core::WaitError;
 use pagoda_core::wait::block_until;
 use pagoda_hal::{UserContext, VirtAddr};
 
-use super::{Action, AltStack, SigInfo, SigSet, Signal};
-use crate::Task;
+use crate::arch;
+use crate::arch::SavedSignalState;
+use crate::caller::Caller;
+use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
 use crate::process::table::{TABLE, Table};
-use crate::process::{INIT, Pid, Process};
+use crate::process::{INIT, Process};
+use crate::signal::{Action, AltStack, SigInfo, SigSet, Signal, check_set_size};
+use crate::task::Task;
+use crate::user::UserAccess;
 
 /// A program learns that a flag is unknown by reading its action back.
 const KNOWN_FLAGS: u32 = SA_NOCLDSTOP
@@ -20,10 +25,6 @@ const KNOWN_FLAGS: u32 = SA_NOCLDSTOP
     | SA_RESTART
     | SA_NODEFER
     | SA_RESETHAND;
-
-pub(super) fn check_set_size(size: usize) -> Result<()> {
-    if size == size_of::<SigSet>() { Ok(()) } else { Err(Errno::EINVAL) }
-}
 
 pub fn sigaction(
     task: &mut Task,
@@ -176,7 +177,7 @@ fn positive(id: i32) -> Result<Pid> {
 
 pub fn kill(task: &mut Task, pid: i32, signal: u32) -> Result<usize> {
     let sender = task.process.pid;
-    let info = optional_signal(signal)?.map(|it| SigInfo::sent_by(task, it, SI_USER as i32));
+    let info = optional_signal(signal)?.map(|it| task.outgoing_signal(it, SI_USER as i32));
     if let Ok(pid) = positive(pid) {
         return send_to(task, Some(pid), None, info);
     }
@@ -196,7 +197,7 @@ pub fn kill(task: &mut Task, pid: i32, signal: u32) -> Result<usize> {
 
 /// `tgkill`, or `tkill` without a `pid`.
 pub fn tgkill(task: &mut Task, pid: Option<i32>, tid: i32, signal: u32) -> Result<usize> {
-    let info = optional_signal(signal)?.map(|it| SigInfo::sent_by(task, it, SI_TKILL));
+    let info = optional_signal(signal)?.map(|it| task.outgoing_signal(it, SI_TKILL));
     send_to(task, pid.map(positive).transpose()?, Some(positive(tid)?), info)
 }
 
@@ -216,4 +217,23 @@ pub fn sigqueue(
         return Err(Errno::EPERM);
     }
     send_to(task, Some(pid), tid, optional_signal(signal)?.map(|signal| info.with_signal(signal)))
+}
+
+/// Returns from a handler, whose frame `pop_frame` reads. A bad frame raises `SIGSEGV`. The result
+/// is whatever the interrupted code had in its register.
+pub fn sigreturn(
+    task: &mut Task,
+    pop_frame: impl FnOnce(&mut Task) -> Result<SavedSignalState>,
+) -> Result<usize> {
+    match pop_frame(task) {
+        Ok(SavedSignalState { mask, stack }) => {
+            task.set_signal_mask(mask);
+            if let Some(stack) = stack {
+                // This is refused while an outer handler is still on the signal stack, which then stays.
+                let _ = task.alt_stack.replace(stack, task.registers.sp());
+            }
+        }
+        Err(_) => task.force_signal(SigInfo::from_kernel(Signal::SEGV)),
+    }
+    Ok(arch::result_register(&task.registers))
 }

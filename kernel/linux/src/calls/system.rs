@@ -1,23 +1,24 @@
-//! Calls about the machine as a whole, and `prctl`.
+//! Calls about the machine as a whole, `getrandom` and `prctl`.
 
 use linux_raw_sys::general::*;
+use linux_raw_sys::general::{GRND_INSECURE, GRND_NONBLOCK, GRND_RANDOM};
 use linux_raw_sys::prctl::{PR_GET_NAME, PR_SET_NAME};
 use pagoda_abi::calls::PR_ZYGOTE_ON_EXEC;
 use pagoda_core::time::SECOND;
-use pagoda_core::{load, vm};
+use pagoda_core::{load, sched, vm};
 use pagoda_hal::{PAGE_SIZE, VirtAddr};
 use zerocopy::{Immutable, IntoBytes};
 
+use crate::calls::process::exit;
 use crate::errno::{Errno, Result};
 use crate::process::table::TABLE;
-use crate::process::{INIT, Name, exit};
+use crate::process::{INIT, Name};
+use crate::task::Task;
 use crate::time::uptime;
 use crate::unsupported::unsupported;
-use crate::{Task, arch, fs};
-
-/// C libraries choose their calls by the release of Linux that they are told of.
-pub const RELEASE: &str = "6.1.0-pagoda";
-pub const VERSION: &str = concat!("Pagoda ", env!("CARGO_PKG_VERSION"));
+use crate::user::UserAccess;
+use crate::version::{RELEASE, VERSION};
+use crate::{arch, random, vfs};
 
 pub fn uname(task: &mut Task, to: VirtAddr) -> Result<usize> {
     let fields = ["Linux", "pagoda", RELEASE, VERSION, arch::MACHINE, "(none)"].map(|text| {
@@ -55,7 +56,7 @@ pub fn sysinfo(task: &mut Task, to: VirtAddr) -> Result<usize> {
     let info = SystemInfo {
         uptime: uptime().div_ceil(SECOND) as usize,
         loads: load::averages().map(|load| load as usize),
-        shared_memory: fs::ram_file_pages() * units_per_page,
+        shared_memory: vfs::ram_file_pages() * units_per_page,
         total_memory: gauges.total * units_per_page,
         free_memory: gauges.free * units_per_page,
         total_swap: gauges.swap_total * units_per_page,
@@ -97,4 +98,27 @@ pub fn reboot(task: &mut Task, magic: [u32; 2], command: u32) -> Result<usize> {
         // Gap in reboot: only process 1 may call it, and only to power off.
         _ => Err(unsupported(task, "reboot:command", Errno::EINVAL)),
     }
+}
+
+pub fn getrandom(task: &mut Task, to: VirtAddr, len: usize, flags: u32) -> Result<usize> {
+    let exclusive = GRND_RANDOM | GRND_INSECURE;
+    if flags & !(GRND_NONBLOCK | exclusive) != 0 || flags & exclusive == exclusive {
+        return Err(Errno::EINVAL);
+    }
+    let mut buffer = [0; 256];
+    let mut done = 0;
+    while done < len {
+        let chunk = &mut buffer[..(len - done).min(256)];
+        random::fill(chunk);
+        match task.write_bytes(to + done, chunk) {
+            Ok(()) => done += chunk.len(),
+            Err(error) if done == 0 => return Err(error),
+            Err(_) => break,
+        }
+        if task.thread.is_interrupted() {
+            break;
+        }
+        sched::preempt();
+    }
+    Ok(done)
 }

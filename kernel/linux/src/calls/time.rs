@@ -1,95 +1,20 @@
-//! Clocks and sleeping.
+//! The calls that read clocks and sleep.
 
-pub mod clock;
-pub mod timers;
+use alloc::sync::Arc;
 
 use linux_raw_sys::general::*;
 use pagoda_core::WaitError;
-use pagoda_core::time::{MICROSECOND, SECOND, unix_now};
+use pagoda_core::time::unix_now;
 use pagoda_core::wait::block_until;
 use pagoda_hal::VirtAddr;
 
-pub use self::clock::{Clock, uptime};
+use crate::calls::process::scheduling::find_thread;
 use crate::errno::{Errno, Result};
-use crate::{Task, arch};
-
-/// The unit of `times` and of `/proc/PID/stat`.
-pub const TICKS_PER_SECOND: u64 = 100;
-
-pub fn clock_ticks(nanoseconds: u64) -> u64 {
-    nanoseconds / (SECOND / TICKS_PER_SECOND)
-}
-
-/// Seconds, and a fraction that counts in `UNIT` nanoseconds.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Time<const UNIT: u64>(pub [i64; 2]);
-
-pub type Timespec = Time<1>;
-pub type Timeval = Time<MICROSECOND>;
-
-impl<const UNIT: u64> Time<UNIT> {
-    pub fn from_nanoseconds(time: u64) -> Self {
-        Self([(time / SECOND) as i64, (time % SECOND / UNIT) as i64])
-    }
-
-    /// Times past 584 years saturate.
-    pub fn nanoseconds(self) -> Result<u64> {
-        match self.0.map(u64::try_from) {
-            [Ok(seconds), Ok(fraction)] if fraction < SECOND / UNIT => {
-                Ok(seconds.saturating_mul(SECOND).saturating_add(fraction * UNIT))
-            }
-            _ => Err(Errno::EINVAL),
-        }
-    }
-
-    pub fn to_longs(self) -> [isize; 2] {
-        self.0.map(|part| part as isize)
-    }
-}
-
-/// A time in user memory is as wide as the call in progress says.
-impl Task {
-    /// A null pointer leaves them out.
-    pub fn read_times<const UNIT: u64, const N: usize>(
-        &mut self,
-        from: VirtAddr,
-    ) -> Result<Option<[Time<UNIT>; N]>> {
-        Ok(if arch::has_time64(self) {
-            // The fraction is still a `long`. What follows it is padding.
-            let time = |[seconds, fraction]: [i64; 2]| Time([seconds, fraction as isize as i64]);
-            self.read_optional::<[_; N]>(from)?.map(|times| times.map(time))
-        } else {
-            let time = |longs: [isize; 2]| Time(longs.map(|long| long as i64));
-            self.read_optional::<[_; N]>(from)?.map(|times| times.map(time))
-        })
-    }
-
-    pub fn read_nanoseconds<const UNIT: u64>(&mut self, from: VirtAddr) -> Result<Option<u64>> {
-        self.read_times::<UNIT, 1>(from)?.map(|[time]| time.nanoseconds()).transpose()
-    }
-
-    #[inline]
-    pub fn write_times<const UNIT: u64, const N: usize>(
-        &mut self,
-        to: VirtAddr,
-        times: [Time<UNIT>; N],
-    ) -> Result<()> {
-        if arch::has_time64(self) {
-            self.write(to, &times.map(|time| time.0))
-        } else {
-            self.write(to, &times.map(Time::to_longs))
-        }
-    }
-
-    /// A null pointer declines them.
-    pub fn write_optional_times<const UNIT: u64, const N: usize>(
-        &mut self,
-        to: VirtAddr,
-        times: [Time<UNIT>; N],
-    ) -> Result<()> {
-        if to.0 == 0 { Ok(()) } else { self.write_times(to, times) }
-    }
-}
+use crate::process;
+use crate::process::clock::Clock;
+use crate::task::Task;
+use crate::time::{Timespec, Timeval};
+use crate::user::UserAccess;
 
 fn read_clock(task: &Task, id: i32) -> Result<u64> {
     Clock::from_id(task, id)?.read().ok_or(Errno::EINVAL)
@@ -108,12 +33,6 @@ pub fn clock_getres(task: &mut Task, id: i32, to: VirtAddr) -> Result<usize> {
 pub fn gettimeofday(task: &mut Task, to: VirtAddr, zone: VirtAddr) -> Result<usize> {
     task.write_optional_times(to, [Timeval::from_nanoseconds(unix_now())])?;
     task.write_optional(zone, &[0_i32; 2]).map(|()| 0)
-}
-
-#[cfg(target_arch = "x86_64")]
-pub fn time(task: &mut Task, to: VirtAddr) -> Result<usize> {
-    let seconds = (unix_now() / SECOND) as usize;
-    task.write_optional(to, &seconds).map(|()| seconds)
 }
 
 pub fn clock_nanosleep(
@@ -145,3 +64,52 @@ pub fn clock_nanosleep(
         }
     }
 }
+
+impl Clock {
+    #[inline]
+    pub fn from_id(task: &Task, id: i32) -> Result<Self> {
+        match id as u32 {
+            CLOCK_REALTIME | CLOCK_REALTIME_COARSE | CLOCK_TAI => Ok(Self::Realtime),
+            CLOCK_MONOTONIC | CLOCK_MONOTONIC_RAW | CLOCK_MONOTONIC_COARSE | CLOCK_BOOTTIME => {
+                Ok(Self::Monotonic)
+            }
+            _ => Self::cpu_clock(task, id).ok_or(Errno::EINVAL),
+        }
+    }
+
+    /// [`Clock::from_id`] for a sleep or a timer, which the raw and coarse clocks do not serve.
+    pub fn for_waiting(task: &Task, id: i32) -> Result<Self> {
+        match id as u32 {
+            CLOCK_MONOTONIC_RAW | CLOCK_MONOTONIC_COARSE | CLOCK_REALTIME_COARSE => {
+                Err(Errno::EOPNOTSUPP)
+            }
+            _ => Self::from_id(task, id),
+        }
+    }
+
+    fn cpu_clock(task: &Task, id: i32) -> Option<Self> {
+        // A negative ID holds the complement of a process or thread ID, above three bits of kind.
+        let (owner, is_thread, user_only) = match id {
+            ..0 if id & 3 != NOT_CPU_TIME => (!(id >> 3) as u32, id & 4 != 0, id & 3 == USER_TIME),
+            _ if id as u32 == CLOCK_PROCESS_CPUTIME_ID => (0, false, false),
+            _ if id as u32 == CLOCK_THREAD_CPUTIME_ID => (0, true, false),
+            _ => return None,
+        };
+        let is_caller = owner == 0 || owner == task.tid;
+        let process = if is_caller { task.process.clone() } else { process::find(owner)? };
+        if is_thread {
+            // A thread's clock is for its own process only.
+            let thread =
+                find_thread(task, owner).ok().filter(|_| process.pid == task.process.pid)?;
+            Some(Self::Thread { thread: Arc::downgrade(&thread), user_only })
+        } else {
+            let is_named = is_caller || owner == process.pid;
+            is_named.then(|| Self::Process { process: Arc::downgrade(&process), user_only })
+        }
+    }
+}
+
+/// The low bits of a negative ID that ask for user time alone, and that stand for no CPU clock.
+const USER_TIME: i32 = 1;
+
+const NOT_CPU_TIME: i32 = 3;

@@ -4,54 +4,28 @@
 //! it was. Only then are the other threads ended and the spaces exchanged.
 
 mod elf;
-mod growth;
 mod stack;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use linux_raw_sys::general::{PATH_MAX, RLIMIT_STACK};
+use linux_raw_sys::general::RLIMIT_STACK;
 use pagoda_core::{Native, Object, Space, WriteDenial, headroom, thread};
-use pagoda_hal::{Threads, UserContext, VirtAddr, VirtRange};
+use pagoda_hal::{Threads, UserContext, VirtAddr};
 
-pub use self::growth::grow_stack;
 pub use self::stack::Strings;
+use crate::arch::Registers;
+use crate::caller::{Caller, Killable};
 use crate::errno::{Errno, Result};
 use crate::process::table::TABLE;
 use crate::process::{INIT, Image, Name, Program};
 use crate::signal::{AltStack, SigSet, Signal};
-use crate::task::Registers;
-use crate::{Task, fs};
+use crate::task::{SpaceUsers, Task, files, stack_growth};
 
 /// How deep scripts may interpret scripts, and how much of a `#!` line counts.
 const MAX_SCRIPTS: usize = 4;
 const SCRIPT_LINE: usize = 256;
-
-/// Where the parts of a program were put, for `/proc/PID/stat`.
-#[derive(Clone, Copy, Default)]
-pub struct Addresses {
-    pub code: VirtRange,
-    /// The initialised data.
-    pub data: VirtRange,
-    pub heap: VirtAddr,
-    /// The first stack pointer.
-    pub stack: VirtAddr,
-    pub arguments: VirtRange,
-    pub environment: VirtRange,
-}
-
-pub fn execve(
-    task: &mut Task,
-    path: VirtAddr,
-    arguments: VirtAddr,
-    environment: VirtAddr,
-) -> Result<usize> {
-    let path = task.read_string(path, PATH_MAX as usize)?;
-    let arguments = Strings::read(task, arguments, 0)?;
-    let environment = Strings::read(task, environment, arguments.stack_bytes())?;
-    execute(task, &path, arguments, &environment).map(|()| 0)
-}
 
 pub fn execute(
     task: &mut Task,
@@ -66,7 +40,7 @@ pub fn execute(
     let space = Space::new()?;
     space.set_policy(task.space.policy());
     let stack_limit = task.process.limit(RLIMIT_STACK);
-    space.set_stack_area(growth::area(stack_limit));
+    space.set_stack_area(stack_growth::area(stack_limit));
     if task.process.pid == INIT {
         // A failed swap device must not end the machine.
         space.keep_resident();
@@ -76,7 +50,7 @@ pub fn execute(
     }
     let program = elf::load_program(&space, &executable, task.zygote_on_exec)?;
     let interpreter = match &program.interpreter {
-        Some(path) => Some(elf::load_interpreter(&space, &*fs::open_executable(task, path)?)?),
+        Some(path) => Some(elf::load_interpreter(&space, &*files::open_executable(task, path)?)?),
         None => None,
     };
     let (strings, who) = ([&arguments, environment], task.credentials());
@@ -86,15 +60,14 @@ pub fn execute(
         Registers::new(interpreter.map_or(program.entry, |it| it.entry), addresses.stack);
 
     // Whoever else uses the table must not see descriptors close.
-    let shared = Arc::strong_count(&task.files) > 1;
-    let copy = shared.then(|| task.files.duplicate()).transpose()?;
+    let copy = task.files.is_shared().then(|| task.files.duplicate()).transpose()?;
     headroom()?;
     let program = Arc::new(Program { executable, arguments: arguments.into_bytes(), addresses });
 
     task.end_other_threads()?;
     // If it was only those threads', the table itself is kept, and with it the file locks.
-    let copy = copy.filter(|_| Arc::strong_count(&task.files) > 1);
-    task.set_files(copy.unwrap_or_else(|| task.files.clone()));
+    let copy = copy.filter(|_| task.files.is_shared());
+    task.set_files(copy.unwrap_or_else(|| task.files.share()));
     let name = Name::new(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
     task.become_program(Image { space, program }, name, registers);
     Ok(())
@@ -107,7 +80,7 @@ fn follow_scripts(
     arguments: &mut Strings,
     scripts_left: usize,
 ) -> Result<WriteDenial> {
-    let file = fs::open_executable(task, path)?;
+    let file = files::open_executable(task, path)?;
     let start = read_file(&file, 0, file.len().min(SCRIPT_LINE as u64) as usize)?;
     let Some(rest) = start.strip_prefix(b"#!") else { return Ok(file) };
     let line = rest.split(|byte| b"\n\0".contains(byte)).next().unwrap_or_default();
@@ -182,7 +155,7 @@ impl Task {
 
     fn become_program(&mut self, image: Image, name: Name, registers: Registers) {
         thread::set_space(Some(image.space.clone()));
-        self.space = image.space.clone();
+        (self.space, self.space_users) = (image.space.clone(), SpaceUsers::first());
         self.process.set_image(Some(image));
         self.process.timers.lock().delete_created();
         let mut group = self.process.group.lock();
@@ -195,7 +168,7 @@ impl Task {
         self.show_credentials();
         self.process.memory_locking.store(0, Relaxed);
         self.zygote_on_exec = false;
-        self.reply = None;
+        self.native.abandon_reply();
         self.alt_stack = AltStack::default();
         self.registers = registers;
         Native::load_fpu(&Default::default());

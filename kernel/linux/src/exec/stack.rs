@@ -14,14 +14,15 @@ use pagoda_hal::{PAGE_SIZE, Rights, VirtAddr, VirtRange};
 use pagoda_vm::{FaultError, Mapping, Placement, Role};
 use zerocopy::IntoBytes;
 
-use super::Addresses;
 use super::elf::{Loaded, ProgramHeader};
+use crate::credentials::Credentials;
 use crate::errno::{Errno, Result};
-use crate::process::Credentials;
+use crate::process::Addresses;
 use crate::process::limits::USUAL_STACK;
+use crate::task::Task;
 use crate::time::TICKS_PER_SECOND;
-use crate::user::USER_END;
-use crate::{Task, arch, random};
+use crate::user::{USER_END, UserAccess};
+use crate::{arch, random};
 
 /// No program may be loaded here, at the top of memory, where the usual stack lies.
 pub const STACK: VirtRange = VirtRange::new(VirtAddr(USER_END.0 - USUAL_STACK), USUAL_STACK);

@@ -7,6 +7,8 @@
 //! A waiter's `key` says which bucket has it, and is `None` once it has been woken. It changes only
 //! under that bucket's lock. Two buckets are locked in ascending order.
 
+pub mod robust;
+
 use alloc::sync::Arc;
 use core::ptr;
 use core::sync::atomic::{AtomicU32, Ordering};
@@ -18,19 +20,15 @@ use pagoda_core::wait::block_until;
 use pagoda_core::{Native, Thread, WaitError, headroom};
 use pagoda_hal::{PageFault, Rights, UserMemory, VirtAddr};
 
-use crate::Task;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::time::Clock;
-use crate::unsupported::unsupported;
-use crate::user::USER_END;
+use crate::task::Task;
+use crate::user::{USER_END, UserAccess};
 
-/// As on Linux, a relative wait may last this many nanoseconds longer. Without that, a very short
-/// one is over before the thread has left its CPU.
-const SLACK: u64 = 50_000;
 const BUCKET_BITS: u32 = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Key {
+pub enum Key {
     Private { space: u64, address: VirtAddr },
     Shared { object: u64, offset: u64 },
 }
@@ -49,7 +47,7 @@ static BUCKETS: [Lock<Bucket>; 1 << BUCKET_BITS] =
     [const { Lock::new(LinkedList::new(Waiters::NEW)) }; _];
 
 impl Key {
-    fn of(task: &mut Task, address: VirtAddr, private: bool) -> Result<Self> {
+    pub fn of(task: &mut Task, address: VirtAddr, private: bool) -> Result<Self> {
         if !address.0.is_multiple_of(size_of::<u32>()) {
             return Err(Errno::EINVAL);
         }
@@ -137,7 +135,7 @@ fn withdraw(waiter: &Waiter) -> bool {
     }
 }
 
-fn wait(
+pub fn wait(
     task: &mut Task,
     (address, key): (VirtAddr, Key),
     expected: u32,
@@ -158,7 +156,7 @@ fn wait(
     }
 }
 
-fn requeue(
+pub fn requeue(
     task: &mut Task,
     (address, from): (VirtAddr, Key),
     to: Key,
@@ -187,7 +185,7 @@ fn requeue(
 }
 
 /// Changes the word at `address` as `encoded` says, and tests what it held.
-fn operate(task: &mut Task, address: VirtAddr, encoded: u32) -> Result<bool> {
+pub fn operate(task: &mut Task, address: VirtAddr, encoded: u32) -> Result<bool> {
     let signed_field = |shift: u32| ((encoded << (20 - shift)) as i32) >> 20;
     let (operand, comparand) = (signed_field(12) as u32, signed_field(0));
     let shifts = encoded >> 28 & FUTEX_OP_OPARG_SHIFT != 0;
@@ -221,59 +219,15 @@ fn operate(task: &mut Task, address: VirtAddr, encoded: u32) -> Result<bool> {
     })
 }
 
-pub fn futex(task: &mut Task, arguments: [usize; 6]) -> Result<usize> {
-    let [address, operation, value, timeout, second_address, third_value] = arguments;
-    let (address, operation) = (VirtAddr(address), operation as u32);
-    let (value, third_value) = (value as u32, third_value as u32);
-    let private = operation & FUTEX_PRIVATE_FLAG != 0;
-    let realtime = operation & FUTEX_CLOCK_REALTIME != 0;
-    let command = operation & FUTEX_CMD_MASK as u32;
-    let bitset = match command {
-        _ if realtime && command != FUTEX_WAIT_BITSET => return Err(Errno::ENOSYS),
-        FUTEX_WAIT | FUTEX_WAKE | FUTEX_WAKE_OP | FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => {
-            FUTEX_BITSET_MATCH_ANY
-        }
-        FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET if third_value == 0 => return Err(Errno::EINVAL),
-        FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET => third_value,
-        // Gap in futex: no priority inheritance.
-        _ => return Err(unsupported(task, "futex:operation", Errno::ENOSYS)),
-    };
-    let key = Key::of(task, address, private)?;
-    // Linux wakes one waiter when asked for none.
-    let wake_some = |key: Key, count: u32| {
-        wake(&mut BUCKETS[key.bucket()].lock(), key, (count as i32).max(1) as usize, bitset)
-    };
-    match command {
-        FUTEX_WAIT | FUTEX_WAIT_BITSET => {
-            let time = task.read_nanoseconds::<1>(VirtAddr(timeout))?;
-            let deadline = time.map(|time| match command {
-                FUTEX_WAIT if time == 0 => task.deadline_after(0),
-                FUTEX_WAIT => task.deadline_after(time.saturating_add(SLACK)),
-                _ if realtime => Clock::Realtime.deadline(time),
-                _ => Clock::Monotonic.deadline(time),
-            });
-            wait(task, (address, key), value, bitset, deadline)
-        }
-        FUTEX_WAKE | FUTEX_WAKE_BITSET => Ok(wake_some(key, value)),
-        // A thread that starts to wait between the change and the waking has seen the change.
-        FUTEX_WAKE_OP => {
-            let second = Key::of(task, VirtAddr(second_address), private)?;
-            let both = operate(task, VirtAddr(second_address), third_value)?;
-            Ok(wake_some(key, value) + if both { wake_some(second, timeout as u32) } else { 0 })
-        }
-        _ => {
-            let count = |count: i32| usize::try_from(count).or(Err(Errno::EINVAL));
-            let counts = [count(value as i32)?, count(timeout as i32)?];
-            let to = Key::of(task, VirtAddr(second_address), private)?;
-            let expected = (command == FUTEX_CMP_REQUEUE).then_some(third_value);
-            requeue(task, (address, key), to, counts, expected)
-        }
-    }
-}
-
 /// Wakes one thread that waits on a word which the kernel has changed.
 pub fn wake_one(task: &mut Task, address: VirtAddr) {
     if let Ok(key) = Key::of(task, address, false) {
-        wake(&mut BUCKETS[key.bucket()].lock(), key, 1, FUTEX_BITSET_MATCH_ANY);
+        wake_waiters(key, 1, FUTEX_BITSET_MATCH_ANY);
     }
+}
+
+/// Wakes up to `count` threads that wait on `key` with a bit of `bitset`, and returns how many.
+#[inline]
+pub fn wake_waiters(key: Key, count: usize, bitset: u32) -> usize {
+    wake(&mut BUCKETS[key.bucket()].lock(), key, count, bitset)
 }

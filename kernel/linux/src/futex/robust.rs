@@ -7,39 +7,23 @@ use pagoda_core::Native;
 use pagoda_hal::{UserMemory, VirtAddr};
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::process::Pid;
-use crate::unsupported::unsupported;
-use crate::{Task, futex};
+use crate::futex;
+use crate::task::Task;
+use crate::user::UserAccess;
 
 /// The lowest bit of a link says that its lock inherits priority.
 const LINK_MASK: usize = !1;
 
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-struct Head {
+pub struct Head {
     first: usize,
     /// From a link to its lock's word.
     offset: isize,
     /// A lock that is being taken or released, and may or may not be listed.
     pending: usize,
-}
-
-pub fn set_robust_list(task: &mut Task, head: VirtAddr, size: usize) -> Result<usize> {
-    if size != size_of::<Head>() {
-        return Err(Errno::EINVAL);
-    }
-    task.robust_list = head;
-    Ok(0)
-}
-
-pub fn get_robust_list(task: &mut Task, tid: Pid, head: VirtAddr, size: VirtAddr) -> Result<usize> {
-    if tid != 0 && tid != task.tid {
-        // Gap in get_robust_list: only the caller's own.
-        return Err(unsupported(task, "get_robust_list:other-thread", Errno::EPERM));
-    }
-    task.write(size, &size_of::<Head>())?;
-    task.write(head, &{ task.robust_list.0 }).map(|()| 0)
 }
 
 /// Stops at the first bad address.

@@ -14,11 +14,13 @@ use pagoda_core::sync::Lock;
 use pagoda_hal::VirtAddr;
 
 use super::End;
-use crate::Task;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::fs::concat;
-use crate::fs::inode::{Content, Inode, Volume};
-use crate::fs::path::{self, CWD, LastLink};
+use crate::fallible::concat;
+use crate::task::{Task, files};
+use crate::user::UserAccess;
+use crate::vfs::inode::{Content, Inode, Volume};
+use crate::vfs::path::{CWD, LastLink};
 
 const PATH_BYTES: usize = 108;
 const TCP_BYTES: usize = 16;
@@ -141,7 +143,7 @@ impl Address {
             Self::Unix(name) if name[0] == 0 => Key::Abstract(name.clone()),
             Self::Unix(path) => {
                 let inode =
-                    path::locate(task, CWD, concat(&[path])?, LastLink::Follow)?.existing()?;
+                    files::locate(task, CWD, concat(&[path])?, LastLink::Follow)?.existing()?;
                 inode.permits(&task.credentials(), W_OK)?;
                 Key::Inode(inode.number)
             }
@@ -171,7 +173,7 @@ impl Address {
             Self::Tcp(address) => Lease::new(Key::Port(address.port()), end),
             Self::Unix(name) if name[0] == 0 => Lease::new(Key::Abstract(name.clone()), end),
             Self::Unix(path) => {
-                let place = path::locate(task, CWD, concat(&[path])?, LastLink::Keep)?;
+                let place = files::locate(task, CWD, concat(&[path])?, LastLink::Keep)?;
                 let mode = task.fs.apply_umask(0o777);
                 match place.create(|| Inode::new(Volume::Ram, mode, Content::Socket)) {
                     Err(Errno::EEXIST) => Err(Errno::EADDRINUSE),

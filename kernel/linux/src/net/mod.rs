@@ -4,11 +4,9 @@
 //! other's inbox. An end has one lock, and nobody holds two. Ends refer to each other strongly;
 //! closing one lets go of its peer, which breaks the cycle.
 
-mod address;
-pub mod calls;
-mod inbox;
-pub mod messages;
+pub mod address;
 pub mod options;
+pub mod receive_queue;
 mod transfer;
 
 use alloc::collections::VecDeque;
@@ -18,50 +16,51 @@ use linux_raw_sys::general::{POLLERR, POLLHUP, POLLRDHUP};
 use pagoda_core::sync::Lock;
 
 use self::address::{Address, Lease};
-use self::inbox::Inbox;
 use self::options::Options;
-use super::epoll::Bell;
-use super::open_file::{ANY_EVENT, READY_TO_READ, READY_TO_WRITE};
-use super::{bits_if, try_arc};
+use self::receive_queue::Inbox;
 use crate::errno::{Errno, Result};
+use crate::fallible::try_arc;
+use crate::flags::bits_if;
+use crate::vfs::open_file::{ANY_EVENT, READY_TO_READ, READY_TO_WRITE};
+use crate::vfs::poll_waker::Bell;
 
 /// Connections that may wait for `accept`.
 const MAX_BACKLOG: usize = 4096;
 
 /// What a descriptor holds. Dropping it closes the end.
-struct Socket(Arc<End>);
+pub struct Socket(pub Arc<End>);
 
-struct End {
-    is_tcp: bool,
-    state: Lock<State>,
+pub struct End {
+    pub is_tcp: bool,
+    pub state: Lock<State>,
     /// Rung for data, room, connections and hang-ups.
     bell: Bell,
 }
 
 #[derive(Default)]
-struct State {
-    name: Option<Address>,
-    lease: Option<Lease>,
-    peer: Option<(Arc<End>, Option<Address>)>,
+pub struct State {
+    pub name: Option<Address>,
+    pub lease: Option<Lease>,
+    pub peer: Option<(Arc<End>, Option<Address>)>,
     /// `accept` has yet to find it a descriptor, and will put it back in the backlog if it cannot.
-    is_on_offer: bool,
+    pub is_on_offer: bool,
     /// Present while it listens.
-    backlog: Option<VecDeque<Arc<End>>>,
+    pub backlog: Option<VecDeque<Arc<End>>>,
     inbox: Inbox,
     input_ended: bool,
     output_ended: bool,
     closed: bool,
     /// Reported once.
-    error: Option<Errno>,
-    options: Options,
+    pub error: Option<Errno>,
+    pub options: Options,
 }
 
 impl End {
-    fn new(is_tcp: bool, state: State) -> Result<Arc<Self>> {
+    pub fn new(is_tcp: bool, state: State) -> Result<Arc<Self>> {
         try_arc(Self { is_tcp, state: Lock::new(state), bell: Bell::default() })
     }
 
-    fn peer(&self) -> Option<Arc<Self>> {
+    pub fn peer(&self) -> Option<Arc<Self>> {
         self.state.lock().peer.as_ref().map(|(end, _)| end.clone())
     }
 
@@ -84,7 +83,7 @@ impl End {
     }
 
     /// Makes the other end, which `listener` then offers to `accept`.
-    fn connect(self: &Arc<Self>, listener: &Self, to: Address) -> Result<()> {
+    pub fn connect(self: &Arc<Self>, listener: &Self, to: Address) -> Result<()> {
         let (name, options) = match &*listener.state.lock() {
             State { backlog: Some(_), name: Some(name), options, .. } if name.answers_to(&to) => {
                 (Some(if self.is_tcp { to } else { name.clone() }), *options)
@@ -125,7 +124,7 @@ impl End {
     }
 
     /// Takes back a connection that `accept` could not hand over, or resets it if that fails too.
-    fn requeue(&self, connection: &Arc<Self>) {
+    pub fn requeue(&self, connection: &Arc<Self>) {
         let returned = self.state.lock().backlog.as_mut().is_some_and(|backlog| {
             backlog.try_reserve(1).map(|()| backlog.push_front(connection.clone())).is_ok()
         });
@@ -139,7 +138,7 @@ impl End {
         true
     }
 
-    fn shut_down(&self, input: bool, output: bool) -> Result<()> {
+    pub fn shut_down(&self, input: bool, output: bool) -> Result<()> {
         if input && self.stop_listening() {
             return Ok(());
         }

@@ -9,8 +9,8 @@ use pagoda_core::Kernel;
 use pagoda_vm::{Charge, Quota};
 
 use crate::errno::{Errno, Result};
-use crate::fs::open_file::OpenFile;
-use crate::fs::try_arc;
+use crate::fallible::try_arc;
+use crate::vfs::open_file::OpenFile;
 
 pub const CAPACITY: usize = 256 << 10;
 /// About what a piece takes of the heap beside its bytes.

@@ -5,20 +5,21 @@ use linux_raw_sys::net::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, MSG_WAITALL};
 use pagoda_core::{WaitError, headroom, sched};
 use pagoda_hal::PAGE_SIZE;
 
-use super::inbox::{Files, Piece};
+use super::receive_queue::{Files, Piece};
 use super::{End, Socket};
-use crate::Task;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::fs::buffers::Buffers;
-use crate::fs::epoll::Bell;
-use crate::fs::open_file::{READY_TO_READ, READY_TO_WRITE, Stream};
-use crate::fs::{bits_if, zeroed};
-use crate::memory::shortage::with_room;
+use crate::fallible::zeroed;
+use crate::flags::bits_if;
+use crate::memory::shortage::retry_allocation;
 use crate::signal::Signal;
+use crate::vfs::buffers::Buffers;
+use crate::vfs::open_file::{READY_TO_READ, READY_TO_WRITE, Stream};
+use crate::vfs::poll_waker::Bell;
 
 impl End {
     /// Waits for `READY_TO_READ` or `READY_TO_WRITE`, or for there to be no connection.
-    pub fn wait(&self, task: &mut Task, wanted: u32, flags: u32) -> Result<()> {
+    pub fn wait(&self, task: &mut dyn Caller, wanted: u32, flags: u32) -> Result<()> {
         let sending = wanted == READY_TO_WRITE;
         let line = if sending { &self.bell.writers } else { &self.bell.readers };
         let ready = || (self.events() & (wanted | POLLHUP) != 0).then_some(());
@@ -26,7 +27,7 @@ impl End {
     }
 
     /// Waits until there is more to peek at than `seen` bytes, or there never will be.
-    fn wait_for_more(&self, task: &mut Task, seen: usize, flags: u32) -> Result<()> {
+    fn wait_for_more(&self, task: &mut dyn Caller, seen: usize, flags: u32) -> Result<()> {
         let ready = || {
             let state = self.state.lock();
             (state.inbox.unread() > seen || state.input_ended || state.peer.is_none()).then_some(())
@@ -37,7 +38,7 @@ impl End {
     /// Runs `wait` with the deadline that the socket's time-out sets, if `flags` allow waiting.
     fn wait_with(
         &self,
-        task: &mut Task,
+        task: &mut dyn Caller,
         sending: bool,
         flags: u32,
         wait: impl FnOnce(Option<u64>) -> core::result::Result<(), WaitError>,
@@ -133,7 +134,7 @@ impl End {
                 self.wait(buffers.task, READY_TO_WRITE, flags)?;
                 continue;
             }
-            with_room(buffers.task, headroom)?;
+            retry_allocation(buffers.task, headroom)?;
             let mut data = zeroed(buffers.remaining().min(PAGE_SIZE))?;
             buffers.all_or_nothing(|buffers| {
                 buffers.take(&mut data)?;
@@ -156,6 +157,10 @@ impl End {
 }
 
 impl Stream for Socket {
+    fn as_socket(&self) -> Option<&Socket> {
+        Some(self)
+    }
+
     fn read(&self, buffers: &mut Buffers, may_block: bool) -> Result<()> {
         self.0.receive(buffers, bits_if(!may_block, MSG_DONTWAIT), &mut Files::new())
     }

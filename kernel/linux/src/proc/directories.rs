@@ -1,5 +1,6 @@
 //! The directories of `/proc` whose entries are made for each lookup, and that nothing else holds.
 
+use alloc::boxed::Box;
 use alloc::format;
 use alloc::sync::{Arc, Weak};
 
@@ -10,13 +11,13 @@ use pagoda_hal::{Format, Mmu, VirtAddr};
 use super::process::FILES;
 use super::{ProcFile, View};
 use crate::errno::Result;
-use crate::fs::directory::Listed;
-use crate::fs::inode::{Content, Inode, Volume};
-use crate::fs::{FileTable, ram_file};
+use crate::process;
+use crate::process::Process;
 use crate::process::table::TABLE;
-use crate::process::{self, Process};
+use crate::vfs::directory::{GeneratedEntries, Listed};
+use crate::vfs::inode::{Content, Inode, Volume};
+use crate::vfs::{FileTable, ram_file};
 
-#[derive(Clone)]
 pub enum Generated {
     /// `/proc` itself.
     Processes,
@@ -32,8 +33,8 @@ fn number(name: u32) -> u64 {
     (u64::from(name) + 1) << 16
 }
 
-impl Generated {
-    pub fn list(&self, from: u64, visit: &mut dyn FnMut(Listed) -> Result<()>) -> Result<()> {
+impl GeneratedEntries for Generated {
+    fn list(&self, from: u64, visit: &mut dyn FnMut(Listed) -> Result<()>) -> Result<()> {
         let mut show = |name: u32, file_type| {
             let (number, name) = (number(name), format!("{name}"));
             let listed = Listed { position: number, name: name.as_bytes(), number, file_type };
@@ -54,7 +55,7 @@ impl Generated {
         }
     }
 
-    pub fn lookup(&self, directory: &Arc<Inode>, name: &[u8]) -> Result<Option<Arc<Inode>>> {
+    fn lookup(&self, directory: &Arc<Inode>, name: &[u8]) -> Result<Option<Arc<Inode>>> {
         let is_plain = |name: &&str| *name == "0" || !name.starts_with(['0', '+']);
         let digits = str::from_utf8(name).ok().filter(is_plain);
         let id = digits.and_then(|digits| digits.parse().ok());
@@ -82,7 +83,7 @@ fn walk_file(process: &Weak<Process>, digits: &str) -> Option<Result<Arc<Inode>>
     let owner = process.upgrade()?.credentials.lock().clone();
     let file = ProcFile::Process(process.clone(), View::Walk(address));
     (address < <Native as Mmu>::Format::USER_END).then(|| {
-        Inode::new(Volume::Kernel, file.permissions(), Content::Proc(file))
+        Inode::new(Volume::Kernel, file.permissions(), Content::Proc(Box::new(file)))
             .inspect(|inode| inode.give_to(&owner))
     })
 }
@@ -97,7 +98,8 @@ fn process_directory(proc: &Arc<Inode>, name: &[u8], process: &Arc<Process>) -> 
     directory.mount_on(proc, name);
     for (name, view) in FILES {
         let file = ProcFile::Process(Arc::downgrade(process), view);
-        directory.attach(name.as_bytes(), &make(file.permissions(), Content::Proc(file))?)?;
+        directory
+            .attach(name.as_bytes(), &make(file.permissions(), Content::Proc(Box::new(file)))?)?;
     }
     let descriptors = Generated::Descriptors(process.files.lock().clone());
     directory.attach(b"fd", &make(0o500, Content::generated_directory(descriptors))?)?;

@@ -2,18 +2,19 @@
 //!
 //! Each row is one moment's. No lock is held from one to the next, or while it is written.
 
-use core::fmt::{self, Display};
+use core::fmt;
+use core::fmt::Display;
 
 use pagoda_core::machine::cpu_count;
 use pagoda_core::{Kernel, Native, Space};
 use pagoda_hal::{Field, Format, Link, Mmu, Pte, VirtAddr};
 use pagoda_vm::{Backing, LOWEST_ADDRESS, Token};
 
-use super::Text;
 use super::memory::letters;
 use crate::errno::Result;
-use crate::fs::table::MAX_DESCRIPTORS;
 use crate::process::Process;
+use crate::vfs::MAX_DESCRIPTORS;
+use crate::vfs::seq_file::Text;
 
 type Paging = <Native as Mmu>::Format;
 
@@ -133,7 +134,7 @@ fn token(process: &Process, space: &Space, text: &mut Text, from: usize) -> Next
         let Some(files) = files.filter(|files| files.used().contains(&from)) else {
             return Ok(Some(LOWEST_ADDRESS.0));
         };
-        if let Ok(token) = files.handle(from) {
+        if let Ok(token) = files.pick_handle(from, |handle| handle.token().cloned()) {
             write!(text, "fd {from}")?;
             describe(text, &token)?;
             text.push(b"-\n")?;

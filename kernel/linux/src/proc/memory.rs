@@ -6,12 +6,12 @@ use pagoda_core::{Kernel, Native, Space};
 use pagoda_hal::{Format, Mmu, PAGE_SIZE, Pte, Rights, VirtAddr, VirtRange};
 use pagoda_vm::{Backing, Mapping, Role};
 
-use super::Text;
 use crate::errno::{Errno, Result};
-use crate::fs::buffers::Buffers;
-use crate::fs::inode::Volume;
-use crate::fs::ram_file;
 use crate::process::Process;
+use crate::vfs::buffers::Buffers;
+use crate::vfs::inode::Volume;
+use crate::vfs::ram_file;
+use crate::vfs::seq_file::Text;
 
 /// Names start in this column of a line of `maps`.
 const NAME_COLUMN: usize = 25 + 6 * size_of::<usize>();

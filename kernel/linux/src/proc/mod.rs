@@ -5,22 +5,20 @@ mod mechanisms;
 mod memory;
 mod process;
 mod system;
-mod text;
 
+use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 
 use pagoda_abi::settings::{Changes, Setting};
 use pagoda_core::sync::Lock;
 use pagoda_hal::VirtAddr;
 
-pub use self::directories::Generated;
-pub use self::system::ram_file_pages;
-use self::text::Text;
-pub use self::text::Window;
-use super::buffers::Buffers;
-use super::inode::{Content, Inode, Volume};
+use self::directories::Generated;
 use crate::errno::{Errno, Result};
 use crate::process::Process;
+use crate::vfs::buffers::Buffers;
+use crate::vfs::inode::{Content, GeneratedFile, Inode, Volume};
+use crate::vfs::seq_file::{Text, Window};
 
 pub enum ProcFile {
     System(fn(&mut Text) -> Result<()>),
@@ -41,10 +39,6 @@ pub enum View {
 }
 
 impl ProcFile {
-    pub fn is_writable(&self) -> bool {
-        matches!(self, Self::Setting(setting) if setting.changes() == Changes::AnyTime)
-    }
-
     fn permissions(&self) -> u32 {
         match self {
             Self::Process(_, View::Text(_) | View::Stat) => 0o444,
@@ -54,8 +48,14 @@ impl ProcFile {
             _ => 0o444,
         }
     }
+}
 
-    pub fn read(&self, buffers: &mut Buffers, offset: u64, window: &Lock<Window>) -> Result<()> {
+impl GeneratedFile for ProcFile {
+    fn is_writable(&self) -> bool {
+        matches!(self, Self::Setting(setting) if setting.changes() == Changes::AnyTime)
+    }
+
+    fn read(&self, buffers: &mut Buffers, offset: u64, window: &Lock<Window>) -> Result<()> {
         let alive = |process: &Weak<Process>| process.upgrade().ok_or(Errno::ESRCH);
         if let Self::Process(process, View::Pagemap) = self {
             return memory::pagemap(&*alive(process)?, buffers, offset);
@@ -81,7 +81,7 @@ impl ProcFile {
         })
     }
 
-    pub fn write(&self, buffers: &mut Buffers) -> Result<()> {
+    fn write(&self, buffers: &mut Buffers) -> Result<()> {
         let Self::Setting(setting) = self else { return Err(Errno::EINVAL) };
         buffers.all_or_nothing(|buffers| system::change_setting(*setting, buffers))
     }
@@ -94,7 +94,7 @@ pub fn mount(root: &Arc<Inode>) -> Result<()> {
         })
     };
     let add = |directory: &Arc<Inode>, name, file: ProcFile| {
-        directory.add(name, Volume::Kernel, file.permissions(), Content::Proc(file))
+        directory.add(name, Volume::Kernel, file.permissions(), Content::Proc(Box::new(file)))
     };
 
     let proc = root.add(

@@ -6,14 +6,16 @@ use pagoda_hal::{PAGE_SIZE, VirtRange};
 use pagoda_vm::Usage;
 
 use super::system::kibibytes;
-use super::{Text, View, mechanisms};
+use super::{View, mechanisms};
+use crate::credentials::{Credentials, Ids};
 use crate::errno::{Errno, Result};
-use crate::fs::terminal::Terminal;
-use crate::process::credentials::Ids;
 use crate::process::table::{Entry, TABLE};
-use crate::process::{Credentials, Family, Image, Process, State};
+use crate::process::{Family, Image, Process, State};
 use crate::signal::SigSet;
 use crate::time::clock_ticks;
+use crate::tty;
+use crate::vfs::seq_file::Text;
+use crate::vfs::stat::TERMINALS_MAJOR;
 
 pub const FILES: [(&str, View); 12] = [
     ("cmdline", View::Text(cmdline)),
@@ -163,8 +165,11 @@ pub fn stat(process: &Process, reader: &Credentials, text: &mut Text) -> Result<
     text.push_escaped(process.name().as_bytes(), NAME_ESCAPES)?;
     write!(text, ") {} {parent} {process_group} {session}", threads.state().0)?;
     // 7 to 9: tty_nr, tpgid, flags.
-    match Terminal::of_session(session) {
-        Some(terminal) => write!(text, " {} {}", terminal.device(), terminal.foreground())?,
+    match tty::of_session(session) {
+        Some(terminal) => {
+            let device = TERMINALS_MAJOR << 8 | terminal.number();
+            write!(text, " {device} {}", terminal.foreground())?
+        }
         None => text.push(b" 0 -1")?,
     }
     let exiting = if threads.state == State::Zombie { EXITING } else { 0 };

@@ -8,26 +8,22 @@ use pagoda_abi::settings::Setting;
 use pagoda_core::accounting::{CpuTime, CpuUsage, cpu_usage};
 use pagoda_core::machine::cpu_count;
 use pagoda_core::time::{SECOND, UPTIME_AT_BOOT, boot_time};
-use pagoda_core::{Kernel, Native, load, sched, vm};
+use pagoda_core::{Native, load, sched, vm};
 use pagoda_hal::{PAGE_SIZE, Port};
 
-use super::Text;
 use crate::errno::{Errno, Result};
-use crate::fs::buffers::Buffers;
-use crate::fs::ram_file::QUOTA;
 use crate::process::table::TABLE;
-use crate::time::{self, clock_ticks};
+use crate::time;
+use crate::time::clock_ticks;
+use crate::vfs::buffers::Buffers;
+use crate::vfs::ram_file_pages;
+use crate::vfs::seq_file::Text;
 
 /// Longer than any valid value.
 const MAX_VALUE_LEN: usize = 64;
 
 pub fn kibibytes(pages: usize) -> usize {
     pages * (PAGE_SIZE / 1024)
-}
-
-/// What the RAM files and their names take, as `statfs` counts it.
-pub fn ram_file_pages() -> usize {
-    (QUOTA.limit::<Kernel>() - QUOTA.left::<Kernel>()) / PAGE_SIZE
 }
 
 pub fn meminfo(text: &mut Text) -> Result<()> {
@@ -80,7 +76,7 @@ pub fn mounts(text: &mut Text) -> Result<()> {
 }
 
 pub fn version(text: &mut Text) -> Result<()> {
-    writeln!(text, "Linux version {} ({})", crate::system::RELEASE, crate::system::VERSION)
+    writeln!(text, "Linux version {} ({})", crate::version::RELEASE, crate::version::VERSION)
 }
 
 pub fn cpu_range(text: &mut Text) -> Result<()> {

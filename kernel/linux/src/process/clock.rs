@@ -1,24 +1,17 @@
 //! The clocks that programs can name, and how to wait for one to reach a given time.
 
-use alloc::sync::{Arc, Weak};
+use alloc::sync::Weak;
 
-use linux_raw_sys::general::*;
 use pagoda_core::Thread;
 use pagoda_core::accounting::CpuTime;
 use pagoda_core::machine::cpu_count;
 use pagoda_core::time::{MILLISECOND, UPTIME_AT_BOOT, boot_time, now};
 
-use crate::Task;
-use crate::errno::{Errno, Result};
-use crate::process::scheduling::find_thread;
-use crate::process::{self, Process};
+use super::Process;
+use crate::time::uptime;
 
 /// The least time between two looks at a CPU-time clock that somebody waits for.
 const CPU_CLOCK_POLL: u64 = MILLISECOND;
-
-/// The low bits of a negative ID that ask for user time alone, and that stand for no CPU clock.
-const USER_TIME: i32 = 1;
-const NOT_CPU_TIME: i32 = 3;
 
 /// A process's CPU time as last summed over its threads. All timers on its clock share the sum, since
 /// they look in the timer's interrupt, and there may be hundreds of them and thousands of threads.
@@ -59,48 +52,6 @@ pub enum Clock {
 }
 
 impl Clock {
-    #[inline]
-    pub fn from_id(task: &Task, id: i32) -> Result<Self> {
-        match id as u32 {
-            CLOCK_REALTIME | CLOCK_REALTIME_COARSE | CLOCK_TAI => Ok(Self::Realtime),
-            CLOCK_MONOTONIC | CLOCK_MONOTONIC_RAW | CLOCK_MONOTONIC_COARSE | CLOCK_BOOTTIME => {
-                Ok(Self::Monotonic)
-            }
-            _ => Self::cpu_clock(task, id).ok_or(Errno::EINVAL),
-        }
-    }
-
-    /// [`Clock::from_id`] for a sleep or a timer, which the raw and coarse clocks do not serve.
-    pub fn for_waiting(task: &Task, id: i32) -> Result<Self> {
-        match id as u32 {
-            CLOCK_MONOTONIC_RAW | CLOCK_MONOTONIC_COARSE | CLOCK_REALTIME_COARSE => {
-                Err(Errno::EOPNOTSUPP)
-            }
-            _ => Self::from_id(task, id),
-        }
-    }
-
-    fn cpu_clock(task: &Task, id: i32) -> Option<Self> {
-        // A negative ID holds the complement of a process or thread ID, above three bits of kind.
-        let (owner, is_thread, user_only) = match id {
-            ..0 if id & 3 != NOT_CPU_TIME => (!(id >> 3) as u32, id & 4 != 0, id & 3 == USER_TIME),
-            _ if id as u32 == CLOCK_PROCESS_CPUTIME_ID => (0, false, false),
-            _ if id as u32 == CLOCK_THREAD_CPUTIME_ID => (0, true, false),
-            _ => return None,
-        };
-        let is_caller = owner == 0 || owner == task.tid;
-        let process = if is_caller { task.process.clone() } else { process::find(owner)? };
-        if is_thread {
-            // A thread's clock is for its own process only.
-            let thread =
-                find_thread(task, owner).ok().filter(|_| process.pid == task.process.pid)?;
-            Some(Self::Thread { thread: Arc::downgrade(&thread), user_only })
-        } else {
-            let is_named = is_caller || owner == process.pid;
-            is_named.then(|| Self::Process { process: Arc::downgrade(&process), user_only })
-        }
-    }
-
     /// In nanoseconds. `None` once its process or thread has gone.
     #[inline]
     pub fn read(&self) -> Option<u64> {
@@ -139,10 +90,4 @@ impl Clock {
             Some(left) => now().saturating_add((left / cpus).max(CPU_CLOCK_POLL)),
         }
     }
-}
-
-/// What the monotonic clock reads, in nanoseconds.
-#[inline]
-pub fn uptime() -> u64 {
-    now() + UPTIME_AT_BOOT
 }

@@ -2,41 +2,37 @@
 //!
 //! Lock order: the process [`table`], then a timer, then a process's `group`.
 
-pub mod capabilities;
-pub mod clone;
-pub mod credentials;
-pub mod exit;
-pub mod group;
-pub mod identity;
+pub mod clock;
 pub mod limits;
-pub mod scheduling;
+pub mod oom;
 pub mod table;
+pub mod thread_group;
+pub mod timers;
+pub mod trace;
 pub mod usage;
-pub mod wait;
 
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::fmt;
 use core::sync::atomic::AtomicU32;
 
+use linux_raw_sys::general::*;
 use pagoda_core::sync::Lock;
 use pagoda_core::{Space, WaitQueue, WriteDenial};
+use pagoda_hal::{VirtAddr, VirtRange};
 
-pub use self::clone::VforkHold;
-pub use self::credentials::Credentials;
-use self::group::Group;
+use self::clock::PolledTime;
 use self::limits::Limits;
-pub use self::table::{Family, all, find};
+pub use self::table::{Family, all, family, find};
+use self::thread_group::Group;
+use self::timers::Timers;
 pub use self::usage::Usage;
-use crate::exec::Addresses;
-use crate::fs::FileTable;
-use crate::signal::Signal;
-use crate::time::clock::PolledTime;
-use crate::time::timers::Timers;
+use crate::credentials::{Credentials, Ids, Pid};
+use crate::errno::{Errno, Result};
+use crate::signal::{SigInfo, Signal};
 use crate::time::uptime;
+use crate::vfs::FileTable;
 
-/// The ID of a process or a thread. A process has its first thread's.
-pub type Pid = u32;
 pub const INIT: Pid = 1;
 
 pub struct Process {
@@ -46,7 +42,7 @@ pub struct Process {
     pub group: Lock<Group>,
     /// `None` once it has ended.
     image: Lock<Option<Image>>,
-    limits: Lock<Limits>,
+    pub limits: Lock<Limits>,
     /// Its first thread's, by which others judge it.
     pub credentials: Lock<Credentials>,
     /// Its first thread's, for `/proc`.
@@ -139,12 +135,26 @@ impl Process {
     pub fn set_image(&self, image: Option<Image>) {
         // The peak is noted first, so that a reader finds it in one place or the other.
         if let Some(Image { space, .. }) = self.image() {
-            crate::trace::name(self, &space);
+            trace::name(self, &space);
             let peak_resident = space.peaks().resident;
             self.group.lock().spent += Usage { peak_resident, ..Usage::default() };
         }
         let old = core::mem::replace(&mut *self.image.lock(), image);
         old.into_iter().for_each(|old| old.space.release());
+    }
+
+    /// The signal that tells the parent of this process's new `status`.
+    pub fn status_signal(&self, signal: Signal, status: Status) -> SigInfo {
+        let (code, value) = match status {
+            Status::Exited(code) => (CLD_EXITED, code.into()),
+            Status::Killed(signal) => (CLD_KILLED, signal.number()),
+            Status::Stopped(signal) => (CLD_STOPPED, signal.number()),
+            Status::Continued => (CLD_CONTINUED, SIGCONT),
+        };
+        let time = self.thread_usage().time;
+        let sender = [self.pid, self.credentials.lock().user.real];
+        SigInfo::sent_by(sender, signal, code as i32)
+            .with_child_status(value, [time.user, time.system])
     }
 
     pub fn name(&self) -> Name {
@@ -165,4 +175,57 @@ impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "process {} ({})", self.pid, self.name())
     }
+}
+
+impl Credentials {
+    /// Whether it may signal `target`, or change its CPUs.
+    pub fn commands(&self, target: &Process) -> Result<()> {
+        let allowed = self.is_root() || {
+            let Ids { real, saved, .. } = target.credentials.lock().user;
+            [self.user.real, self.user.effective].iter().any(|id| [real, saved].contains(id))
+        };
+        if allowed { Ok(()) } else { Err(Errno::EPERM) }
+    }
+
+    /// Whether it may read or change the limits of `target`, and see its addresses: it is root, or
+    /// `target` has no ID but this one's real ones.
+    pub fn owns(&self, target: &Process) -> bool {
+        let Self { user, group, .. } = *target.credentials.lock();
+        let only = |ids: Ids, id| [ids.real, ids.effective, ids.saved] == [id; 3];
+        self.is_root() || only(user, self.user.real) && only(group, self.group.real)
+    }
+}
+
+impl Status {
+    /// The word that `wait4` stores.
+    pub fn wait_status(self) -> u32 {
+        match self {
+            Self::Exited(code) => u32::from(code) << 8,
+            Self::Killed(signal) => signal.number(),
+            Self::Stopped(signal) => signal.number() << 8 | 0x7f,
+            Self::Continued => 0xffff,
+        }
+    }
+
+    /// The option that asks for this kind of report.
+    pub fn option(self) -> u32 {
+        match self {
+            Self::Exited(_) | Self::Killed(_) => WEXITED,
+            Self::Stopped(_) => WSTOPPED,
+            Self::Continued => WCONTINUED,
+        }
+    }
+}
+
+/// Where the parts of a program were put, for `/proc/PID/stat`.
+#[derive(Clone, Copy, Default)]
+pub struct Addresses {
+    pub code: VirtRange,
+    /// The initialised data.
+    pub data: VirtRange,
+    pub heap: VirtAddr,
+    /// The first stack pointer.
+    pub stack: VirtAddr,
+    pub arguments: VirtRange,
+    pub environment: VirtRange,
 }

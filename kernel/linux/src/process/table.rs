@@ -9,7 +9,9 @@ use alloc::vec::Vec;
 use pagoda_core::frames;
 use pagoda_core::sync::Lock;
 
-use super::{INIT, Pid, Process, Status, Usage};
+use super::usage::Usage;
+use super::{INIT, Process, Status};
+use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
 use crate::signal::{SigInfo, Signal};
 
@@ -305,6 +307,20 @@ impl Table {
 
     fn signal_parent(&mut self, parent: &Process, child: &Process, signal: Signal, status: Status) {
         // A parent whose queue is full still finds the status by waiting.
-        let _ = self.send(parent, SigInfo::child(signal, child, status), None);
+        let _ = self.send(parent, child.status_signal(signal, status), None);
     }
+}
+
+/// Sends a terminal's signal.
+pub fn signal_group(group: Pid, signal: Signal) {
+    let (mut table, mut last) = (TABLE.lock(), 0);
+    while let Some(process) = table.next_member(group, &mut last) {
+        // Only a real-time signal can be refused.
+        let _ = table.send(&process, SigInfo::from_kernel(signal), None);
+    }
+}
+
+/// The parent, process group and session of a process that is running.
+pub fn family(pid: Pid) -> Family {
+    TABLE.lock().entry(pid).family
 }

@@ -14,7 +14,9 @@ use alloc::sync::Arc;
 
 use pagoda_core::Thread;
 
-use super::{Name, Pid, State, Status, Usage};
+use super::usage::Usage;
+use super::{Name, State, Status};
+use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
 use crate::signal::{Action, Actions, Effect, Pending, SigInfo, SigSet, Signal};
 

@@ -5,8 +5,7 @@ use pagoda_hal::VirtAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Signal;
-use crate::Task;
-use crate::process::{Pid, Process, Status};
+use crate::credentials::Pid;
 use crate::time::clock_ticks;
 
 /// The part of `siginfo_t` that is ever used.
@@ -40,12 +39,15 @@ impl SigInfo {
         Self { number: signal.number(), code, source: [sender, 0], ..Self::default() }
     }
 
-    /// From `task`, with its real user ID.
-    pub fn sent_by(task: &Task, signal: Signal, code: i32) -> Self {
-        Self {
-            source: [task.process.pid, task.credentials().user.real],
-            ..Self::sent(signal, code, 0)
-        }
+    /// A signal from a program, whose process ID and real user ID are `sender`.
+    pub fn sent_by(sender: [u32; 2], signal: Signal, code: i32) -> Self {
+        Self { source: sender, ..Self::sent(signal, code, 0) }
+    }
+
+    /// This signal with what a parent is told of a child: its status, and its user and system time.
+    pub fn with_child_status(self, status: u32, nanoseconds: [u64; 2]) -> Self {
+        let child_times = nanoseconds.map(|time| clock_ticks(time) as usize);
+        Self { value: status as usize, child_times, ..self }
     }
 
     pub fn from_kernel(signal: Signal) -> Self {
@@ -61,22 +63,6 @@ impl SigInfo {
 
     pub fn timer(signal: Signal, id: u32, value: usize) -> Self {
         Self { value, ..Self::sent(signal, SI_TIMER, id) }
-    }
-
-    pub fn child(signal: Signal, child: &Process, status: Status) -> Self {
-        let (code, value) = match status {
-            Status::Exited(code) => (CLD_EXITED, code.into()),
-            Status::Killed(signal) => (CLD_KILLED, signal.number()),
-            Status::Stopped(signal) => (CLD_STOPPED, signal.number()),
-            Status::Continued => (CLD_CONTINUED, SIGCONT),
-        };
-        let time = child.thread_usage().time;
-        Self {
-            source: [child.pid, child.credentials.lock().user.real],
-            value: value as usize,
-            child_times: [time.user, time.system].map(|time| clock_ticks(time) as usize),
-            ..Self::sent(signal, code as i32, 0)
-        }
     }
 
     /// Details that a program wrote, for `signal`.

@@ -1,7 +1,7 @@
-//! Signals: their numbers, sets, actions and details. `process::group` holds the state.
+//! Signals as values: their numbers, sets, actions and details, and the queue in which they wait.
+//!
+//! A process's signal state is in `process::thread_group`, and `task::signals` delivers them.
 
-pub mod calls;
-mod delivery;
 mod info;
 mod pending;
 
@@ -11,9 +11,8 @@ use linux_raw_sys::general::*;
 use pagoda_hal::VirtAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub use self::delivery::{Handler, Next};
 pub use self::info::{PaddedInfo, SigInfo};
-pub use self::pending::{MAX_QUEUED, Pending};
+pub use self::pending::{MAX_QUEUED, MAX_TIMERS, Pending};
 use crate::errno::{Errno, Result};
 
 /// A number from 1 to 64.
@@ -116,7 +115,7 @@ impl Not for SigSet {
     }
 }
 
-const DEFAULT: usize = 0;
+pub const DEFAULT: usize = 0;
 const IGNORE: usize = 1;
 
 /// The kernel's `struct sigaction`.
@@ -124,9 +123,9 @@ const IGNORE: usize = 1;
 #[repr(C, packed(4))]
 pub struct Action {
     pub handler: usize,
-    flags: usize,
+    pub flags: usize,
     pub restorer: usize,
-    mask: SigSet,
+    pub mask: SigSet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -212,24 +211,24 @@ impl IndexMut<Signal> for Actions {
 #[derive(Clone, Copy, Default, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct AltStack {
-    base: usize,
+    pub base: usize,
     /// An `int` and its padding.
     flags: usize,
-    size: usize,
+    pub size: usize,
 }
 
 impl AltStack {
     /// A stack that disarms itself never counts as in use, so that a handler can replace it.
-    fn holds(&self, sp: VirtAddr) -> bool {
+    pub fn holds(&self, sp: VirtAddr) -> bool {
         !self.disarms() && sp.0 > self.base && sp.0 - self.base <= self.size
     }
 
-    fn disarms(&self) -> bool {
+    pub fn disarms(&self) -> bool {
         self.flags as u32 & SS_AUTODISARM != 0
     }
 
     /// As a program whose stack pointer is `sp` should see it.
-    fn seen_from(&self, sp: VirtAddr) -> Self {
+    pub fn seen_from(&self, sp: VirtAddr) -> Self {
         let mode = match self.size {
             0 => SS_DISABLE,
             _ if self.holds(sp) => SS_ONSTACK,
@@ -249,5 +248,24 @@ impl AltStack {
             _ => return Err(Errno::EINVAL),
         };
         Ok(())
+    }
+}
+
+/// `EINVAL` unless a program has given the size of a [`SigSet`] correctly.
+pub fn check_set_size(size: usize) -> Result<()> {
+    if size == size_of::<SigSet>() { Ok(()) } else { Err(Errno::EINVAL) }
+}
+
+/// A signal that has been taken, and the action that it found.
+pub struct Handler {
+    pub info: SigInfo,
+    pub action: Action,
+    /// What the thread blocked until then.
+    pub blocked: SigSet,
+}
+
+impl Handler {
+    pub fn restarts_calls(&self) -> bool {
+        self.action.has(SA_RESTART)
     }
 }

@@ -5,9 +5,12 @@ use alloc::collections::BTreeMap;
 use linux_raw_sys::general::SI_USER;
 use pagoda_core::headroom;
 
-use super::{SigInfo, SigSet, Signal};
+use super::info::SigInfo;
+use super::{SigSet, Signal};
 use crate::errno::{Errno, Result};
-use crate::time::timers::MAX_TIMERS;
+
+/// The most timers that a process may create. Each has a place in the queue.
+pub const MAX_TIMERS: usize = 256;
 
 /// The most real-time signals that may wait for one process, or for one thread. Timers, which have
 /// nobody to report a full queue to, have room for theirs beyond that.

@@ -2,53 +2,49 @@
 
 use pagoda_core::reclaim;
 use pagoda_hal::{PageFault, Rights, VirtRange};
+use pagoda_native::{Unresolved, serve_miss};
 use pagoda_vm::FaultError;
 
-use super::shortage;
-use crate::Task;
+use super::Task;
+use super::stack_growth::grow_stack;
+use crate::caller::Killable;
 use crate::errno::Errno;
-use crate::native::miss;
+use crate::memory::shortage;
+use crate::memory::shortage::{Attempt, Remedy};
 
-pub enum Unresolved {
-    Unmapped,
-    Denied,
-    Bus,
-    Interrupted,
-}
-
-/// On success the access is worth trying again.
+/// Serves a page fault: asks the address space, and then a region's translator or the stack if it is
+/// theirs to answer. On success the access is worth trying again.
 #[inline]
 pub fn resolve(task: &mut Task, fault: PageFault) -> Result<(), Unresolved> {
-    let mut patience = shortage::PATIENCE;
-    loop {
+    shortage::retry(task, Remedy::EvictOrKill, |task| {
         let verdict = match task.space.fault(fault) {
-            Err(FaultError::Miss(region)) => miss::serve(task, &region, fault)?,
-            Err(FaultError::Unmapped) => crate::exec::grow_stack(task, fault.address),
+            Err(FaultError::Miss(region)) => match serve_miss(task, &region, fault) {
+                Ok(verdict) => verdict,
+                Err(unresolved) => return Attempt::Done(Err(unresolved)),
+            },
+            Err(FaultError::Unmapped) => grow_stack(task, fault.address),
             verdict => verdict,
         };
         reclaim::check_watermark();
-        return match verdict {
+        Attempt::Done(match verdict {
             Ok(()) => Ok(()),
             Err(FaultError::Unmapped) => Err(Unresolved::Unmapped),
             Err(FaultError::Denied) => Err(Unresolved::Denied),
             Err(FaultError::Bus | FaultError::Miss(_)) => Err(Unresolved::Bus),
-            Err(FaultError::OutOfMemory) => {
-                shortage::relieve(task, &mut patience).map_err(|_| Unresolved::Interrupted)?;
-                continue;
-            }
-        };
-    }
+            Err(FaultError::OutOfMemory) => return Attempt::RanShort(Err(Unresolved::Interrupted)),
+        })
+    })
 }
 
 /// Faults `range` in ahead of time, with the errors of `MADV_POPULATE_READ`.
 pub fn populate(task: &mut Task, range: VirtRange, access: Rights) -> Result<(), Errno> {
     for address in range.pages() {
-        let verdict = loop {
+        let verdict = shortage::retry(task, Remedy::Evict, |task| {
             match task.space.populate(PageFault { address, access }) {
-                Err(FaultError::OutOfMemory) if shortage::make_room(task) => {}
-                verdict => break verdict,
+                verdict @ Err(FaultError::OutOfMemory) => Attempt::RanShort(verdict),
+                verdict => Attempt::Done(verdict),
             }
-        };
+        });
         verdict.map_err(|error| match error {
             FaultError::Unmapped | FaultError::OutOfMemory => Errno::ENOMEM,
             FaultError::Denied | FaultError::Miss(_) => Errno::EINVAL,

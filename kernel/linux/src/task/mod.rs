@@ -1,23 +1,31 @@
-//! A user thread, and the loop that serves its traps.
+//! A user thread, and what the kernel can do on its behalf.
+//!
+//! [`Task`] ties the layers below it together: it holds the thread's process, address space and
+//! descriptor table. Those layers cannot name it, and reach it through the trait [`Caller`].
+//! The loop that runs a task is in `calls::trap`.
+
+mod caller;
+pub mod fault;
+pub mod files;
+mod signals;
+pub mod stack_growth;
+mod times;
 
 use alloc::sync::Arc;
+use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use linux_raw_sys::general::*;
-use pagoda_core::accounting::Mode;
-use pagoda_core::ipc::Reply;
-use pagoda_core::{Native, Space, Thread, WaitError, sched, time};
-use pagoda_hal::{Exception, Interrupt, PageFault, Port, Trap, UserContext, VirtAddr};
+use pagoda_core::{Space, Thread};
+use pagoda_hal::{UserContext, VirtAddr};
+use pagoda_native::ThreadState;
 
-use crate::dispatch::dispatch;
-use crate::errno::Errno;
-use crate::fs::{FileTable, FsContext};
-use crate::memory::shortage::repeat_call;
-use crate::memory::{self, Unresolved};
-use crate::process::{Credentials, Pid, Process, VforkHold};
-use crate::signal::{AltStack, Next, SigInfo, SigSet, Signal};
-use crate::{arch, trace};
-
-pub type Registers = <Native as Port>::UserContext;
+pub use self::signals::Next;
+use crate::arch::Registers;
+use crate::caller::Caller;
+use crate::credentials::{Credentials, Ids, Kind, Pid};
+use crate::process::Process;
+use crate::signal::{AltStack, SigSet};
+use crate::vfs::{FileTableUser, FsContext};
 
 /// What only the thread itself uses. What others may see of it is its process's `Member`.
 pub struct Task {
@@ -26,11 +34,13 @@ pub struct Task {
     pub thread: Arc<Thread>,
     pub process: Arc<Process>,
     pub space: Arc<Space>,
-    pub files: Arc<FileTable>,
+    /// This thread's share in the count of those that use `space`.
+    pub space_users: SpaceUsers,
+    pub files: FileTableUser,
     pub fs: Arc<FsContext>,
     pub credentials: Credentials,
-    /// The reply that it owes for the last IPC call it received.
-    pub reply: Option<Reply>,
+    /// What Pagoda's own calls keep for this thread.
+    pub native: ThreadState,
     /// The mask to go back to, when a signal has ended a wait under a temporary one.
     pub saved_mask: Option<SigSet>,
     pub alt_stack: AltStack,
@@ -45,11 +55,10 @@ pub struct Task {
     pub zygote_on_exec: bool,
     /// The allocator's count of failures when a call last returned an error.
     pub shortages_seen: usize,
-    pub in_upcall: bool,
     /// Where the kernel last left the program after working for it: see [`Task::serve_interrupt`].
-    resumed_at: usize,
-    /// Each of the file system's sleeping locks that it holds has a clone of this.
-    pub turns: Arc<()>,
+    pub resumed_at: usize,
+    /// How many sleeping mutexes the thread holds. Their guards share the counter.
+    pub held_mutexes: Arc<AtomicU32>,
 }
 
 impl Task {
@@ -58,8 +67,8 @@ impl Task {
         tid: Pid,
         thread: Arc<Thread>,
         process: Arc<Process>,
-        space: Arc<Space>,
-        files: Arc<FileTable>,
+        (space, space_users): (Arc<Space>, SpaceUsers),
+        files: FileTableUser,
         fs: Arc<FsContext>,
     ) -> Self {
         Self {
@@ -67,10 +76,11 @@ impl Task {
             thread,
             process,
             space,
+            space_users,
             files,
             fs,
             credentials: Credentials::default(),
-            reply: None,
+            native: ThreadState::default(),
             saved_mask: None,
             alt_stack: AltStack::default(),
             clear_tid: VirtAddr(0),
@@ -80,137 +90,10 @@ impl Task {
             repeating_call: false,
             zygote_on_exec: false,
             shortages_seen: 0,
-            in_upcall: false,
             resumed_at: registers.pc().0,
-            turns: Arc::new(()),
+            held_mutexes: Arc::default(),
             registers,
         }
-    }
-
-    pub fn holds_turn(&self) -> bool {
-        Arc::strong_count(&self.turns) > 1
-    }
-
-    /// Runs the program until the thread ends.
-    pub fn run(mut self) {
-        loop {
-            if self.thread.is_interrupted() {
-                match self.next_signal() {
-                    Next::Resume => {}
-                    Next::Handle(handler) => {
-                        self.enter_handler(&handler);
-                        self.resumed_at = self.registers.pc().0;
-                        continue;
-                    }
-                    Next::Die => return self.finish(),
-                }
-            }
-            match self.registers.run() {
-                Trap::Syscall => self.serve_call(),
-                Trap::PageFault(fault) => self.serve_fault(fault),
-                Trap::Exception(exception) => self.serve_exception(exception),
-                Trap::Interrupt(interrupt) => {
-                    self.serve_interrupt(interrupt);
-                    trace::survey_memory();
-                }
-            }
-        }
-    }
-
-    #[inline]
-    pub fn serve_call(&mut self) {
-        match dispatch(self) {
-            Ok(value) => self.registers.set_syscall_result(value),
-            Err(error) => self.fail_call(error),
-        }
-        self.resumed_at = self.registers.pc().0;
-    }
-
-    /// The kernel masks interrupts, so a tick that falls due there arrives as the program is about
-    /// to resume. It counts as system time if the program is still where the kernel left it.
-    pub fn serve_interrupt(&mut self, interrupt: Interrupt) {
-        let held_off = [self.registers.pc().0, self.progress()].contains(&self.resumed_at);
-        if interrupt == Interrupt::Timer {
-            // A loop may be at the same place at every tick.
-            self.resumed_at = 0;
-        }
-        sched::on_interrupt(interrupt, if held_off { Mode::System } else { Mode::User });
-    }
-
-    /// A sum of registers, which stands for the program's place after a fault. The program counter
-    /// alone would not do: a loop that has faulted soon comes back to the same instruction.
-    #[inline]
-    fn progress(&self) -> usize {
-        let start = self.registers.pc().0.wrapping_add(self.registers.syscall_number());
-        self.registers.syscall_arguments().into_iter().fold(start, usize::wrapping_add)
-    }
-
-    /// Reports an error, or decides what becomes of a call that a signal cut short.
-    #[cold]
-    fn fail_call(&mut self, error: Errno) {
-        let mut error = match repeat_call(self, error) {
-            Ok(value) => return self.registers.set_syscall_result(value),
-            Err(error) => error,
-        };
-        while matches!(error, Errno::ERESTARTSYS | Errno::ERESTARTNOHAND) {
-            match self.next_signal() {
-                Next::Die => return self.thread.interrupt(),
-                Next::Handle(handler) => {
-                    if error == Errno::ERESTARTSYS && handler.restarts_calls() {
-                        self.registers.restart_syscall();
-                    } else {
-                        self.registers.set_syscall_result(Errno::EINTR.to_result());
-                    }
-                    return self.enter_handler(&handler);
-                }
-                Next::Resume => {
-                    if let Some(mask) = self.saved_mask.take() {
-                        self.set_signal_mask(mask);
-                    }
-                    self.repeating_call = true;
-                    let result = dispatch(self).or_else(|error| repeat_call(self, error));
-                    self.repeating_call = false;
-                    match result {
-                        Ok(value) => return self.registers.set_syscall_result(value),
-                        Err(again) => error = again,
-                    }
-                }
-            }
-        }
-        self.registers.set_syscall_result(error.to_result());
-    }
-
-    fn serve_fault(&mut self, fault: PageFault) {
-        self.resumed_at = self.progress();
-        let (signal, code) = match memory::resolve(self, fault) {
-            // After a signal, the access is simply made again.
-            Ok(()) | Err(Unresolved::Interrupted) => return,
-            Err(Unresolved::Unmapped) => (Signal::SEGV, SEGV_MAPERR),
-            Err(Unresolved::Denied) => (Signal::SEGV, SEGV_ACCERR),
-            Err(Unresolved::Bus) => (Signal::BUS, BUS_ADRERR),
-        };
-        self.force_signal(SigInfo::fault(signal, code, fault.address));
-        self.resumed_at = self.registers.pc().0;
-    }
-
-    #[cold]
-    fn serve_exception(&mut self, exception: Exception) {
-        let pc = self.registers.pc();
-        let (signal, code, address) =
-            arch::own_signal(self, exception).unwrap_or(match exception {
-                Exception::IllegalInstruction => (Signal::ILL, ILL_ILLOPC, pc),
-                Exception::DivideByZero => (Signal::FPE, FPE_INTDIV, pc),
-                Exception::FloatingPoint => (Signal::FPE, FPE_FLTUNK, pc),
-                Exception::Breakpoint => (Signal::TRAP, TRAP_BRKPT, pc),
-                Exception::Misaligned(address) => (Signal::BUS, BUS_ADRALN, address),
-                Exception::Protection => (Signal::SEGV, SI_KERNEL, VirtAddr(0)),
-            });
-        self.force_signal(SigInfo::fault(signal, code, address));
-    }
-
-    /// The deadline of a wait of `nanoseconds`. A call that is made again keeps its first one.
-    pub fn deadline_after(&mut self, nanoseconds: u64) -> u64 {
-        self.keep_deadline(time::now().saturating_add(nanoseconds))
     }
 
     /// Returns `deadline`, on whichever clock, unless the call is being made again and so has one.
@@ -221,38 +104,55 @@ impl Task {
         self.call_deadline
     }
 
-    pub fn is_killed(&self) -> bool {
-        self.process.group.lock().member(self.tid).killed
+    pub fn ids(&mut self, kind: Kind) -> Ids {
+        *self.credentials.ids(kind)
     }
 
-    /// Between the steps of a long call that no signal but a fatal one cuts short.
-    pub fn give_way(&self) -> Result<(), Errno> {
-        sched::preempt();
-        if self.thread.is_interrupted() && self.is_killed() { Err(Errno::EINTR) } else { Ok(()) }
-    }
-
-    /// Repeats `wait` until it is not interrupted, or this thread is killed. Signals that arrive
-    /// meanwhile are dealt with on the way back to user mode.
-    pub fn despite_signals<T>(
-        &mut self,
-        mut wait: impl FnMut(&mut Self) -> Result<T, WaitError>,
-    ) -> Result<T, WaitError> {
-        let mut postponed = false;
-        let outcome = loop {
-            match wait(self) {
-                Err(WaitError::Interrupted) => {
-                    postponed = true;
-                    self.thread.take_interrupt();
-                    if self.is_killed() {
-                        break Err(WaitError::Interrupted);
-                    }
-                }
-                outcome => break outcome,
-            }
-        };
-        if postponed {
-            self.thread.interrupt();
+    /// Lets other processes see a change of credentials, if this is the first thread.
+    pub fn show_credentials(&self) {
+        if self.tid == self.process.pid {
+            *self.process.credentials.lock() = self.credentials();
         }
-        outcome
+    }
+}
+
+/// One thread's share in the count of threads that use an address space, like Linux's `mm_users`.
+/// Those that only look at the space, such as readers of `/proc`, do not count.
+pub struct SpaceUsers(Arc<AtomicU32>);
+
+impl SpaceUsers {
+    /// The count of a new address space, which has one user.
+    pub fn first() -> Self {
+        Self(Arc::new(AtomicU32::new(1)))
+    }
+
+    /// Counts one more thread, until the result is dropped.
+    pub fn share(&self) -> Self {
+        self.0.fetch_add(1, Relaxed);
+        Self(self.0.clone())
+    }
+
+    /// True if another thread, of any process, uses the address space.
+    pub fn is_shared(&self) -> bool {
+        self.0.load(Relaxed) > 1
+    }
+}
+
+impl Drop for SpaceUsers {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Keeps the parent of a `vfork` waiting until it is dropped.
+pub struct VforkHold {
+    pub released: Arc<AtomicBool>,
+    pub parent: Arc<Thread>,
+}
+
+impl Drop for VforkHold {
+    fn drop(&mut self) {
+        self.released.store(true, Release);
+        self.parent.wake();
     }
 }

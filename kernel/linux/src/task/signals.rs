@@ -4,34 +4,14 @@ use linux_raw_sys::general::*;
 use pagoda_core::wait::block_until;
 use pagoda_hal::{UserContext, VirtAddr};
 
-use super::{Action, AltStack, DEFAULT, Effect, SigInfo, SigSet, Signal};
+use super::Task;
+use crate::arch;
 use crate::errno::{Errno, Result};
 use crate::process::Status;
-use crate::process::group::Group;
 use crate::process::table::TABLE;
-use crate::{Task, arch};
-
-/// A signal that has been taken, and the action that it found.
-pub struct Handler {
-    pub info: SigInfo,
-    pub action: Action,
-    /// What the thread blocked until then.
-    blocked: SigSet,
-}
-
-impl Handler {
-    fn take(group: &mut Group, info: SigInfo, blocked: SigSet) -> Self {
-        let action = group.actions[info.signal()];
-        if action.has(SA_RESETHAND) {
-            group.actions[info.signal()].handler = DEFAULT;
-        }
-        Self { info, action, blocked }
-    }
-
-    pub fn restarts_calls(&self) -> bool {
-        self.action.has(SA_RESTART)
-    }
-}
+use crate::process::thread_group::Group;
+use crate::signal::{AltStack, DEFAULT, Effect, Handler, SigInfo, SigSet, Signal, check_set_size};
+use crate::user::UserAccess;
 
 pub enum Next {
     Resume,
@@ -66,7 +46,7 @@ impl Task {
                 Effect::Ignore => {}
                 Effect::Terminate => drop(group.end(Status::Killed(info.signal()))),
                 Effect::Stop => group.begin_stop(info.signal()),
-                Effect::Handle => return Next::Handle(Handler::take(&mut group, info, blocked)),
+                Effect::Handle => return Next::Handle(take_handler(&mut group, info, blocked)),
             }
         }
     }
@@ -110,7 +90,7 @@ impl Task {
         let mut group = self.process.group.lock();
         let blocked = group.member(self.tid).blocked;
         if group.effect(info.signal()) == Effect::Handle && !blocked.contains(info.signal()) {
-            let handler = Handler::take(&mut group, info, blocked);
+            let handler = take_handler(&mut group, info, blocked);
             drop(group);
             self.enter_handler(&handler);
         } else {
@@ -132,14 +112,12 @@ impl Task {
         }
     }
 
-    /// Sends this thread a signal that a call of its own gave rise to, such as `SIGPIPE`.
-    pub fn raise(&self, signal: Signal) {
-        let info = SigInfo::sent_by(self, signal, SI_USER as i32);
-        let sent = self.process.group.lock().send(info, Some(self.tid));
-        sent.expect("a plain signal to a running thread is never refused");
+    /// The details of a signal that this thread sends.
+    pub fn outgoing_signal(&self, signal: Signal, code: i32) -> SigInfo {
+        SigInfo::sent_by([self.process.pid, self.credentials.user.real], signal, code)
     }
 
-    /// Returns the old mask.
+    /// Blocks exactly the signals in `mask`, and returns the old mask.
     pub fn set_signal_mask(&self, mask: SigSet) -> SigSet {
         self.process.group.lock().set_mask(self.tid, mask)
     }
@@ -155,7 +133,7 @@ impl Task {
         if mask.0 == 0 {
             return wait(self).map_err(Errno::without_restart);
         }
-        super::calls::check_set_size(size)?;
+        check_set_size(size)?;
         let mask = self.read(mask)?;
         let old = self.set_signal_mask(mask);
         let result = wait(self).map_err(Errno::without_restart);
@@ -166,4 +144,13 @@ impl Task {
         }
         result
     }
+}
+
+/// Reads the action for a signal that is being taken, and resets it if `SA_RESETHAND` says so.
+fn take_handler(group: &mut Group, info: SigInfo, blocked: SigSet) -> Handler {
+    let action = group.actions[info.signal()];
+    if action.has(SA_RESETHAND) {
+        group.actions[info.signal()].handler = DEFAULT;
+    }
+    Handler { info, action, blocked }
 }

@@ -5,7 +5,7 @@ use pagoda_core::Kernel;
 use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
 use pagoda_vm::{Error, FaultError, LOWEST_ADDRESS, Mapping, Placement, Role};
 
-use crate::Task;
+use super::Task;
 use crate::memory::mappings;
 use crate::user::USER_END;
 

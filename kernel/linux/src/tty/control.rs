@@ -7,25 +7,26 @@ use linux_raw_sys::ioctl::*;
 use pagoda_hal::VirtAddr;
 
 use super::Terminal;
-use crate::Task;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::fs::open_file::ANY_EVENT;
-use crate::process::identity::{family_of, signal_group};
-use crate::process::table::TABLE;
-use crate::process::{self, Family};
+use crate::process;
+use crate::process::Family;
+use crate::process::table::{TABLE, signal_group};
 use crate::signal::{Effect, Signal};
 use crate::unsupported::unsupported;
+use crate::user::UserAccess;
+use crate::vfs::open_file::ANY_EVENT;
 
 impl Terminal {
     /// Makes this the controlling terminal of the session that the caller leads.
-    pub(super) fn take_control(&self, task: &Task) -> Result<()> {
-        let Family { session, process_group, .. } = family_of(task, 0)?;
+    pub fn take_control(&self, task: &dyn Caller) -> Result<()> {
+        let Family { session, process_group, .. } = process::family(task.pid());
         let holder = self.state.lock().session;
         if holder == session {
             return Ok(());
         }
         let is_held = process::find(holder).is_some_and(|leader| !leader.has_ended());
-        if is_held || session != task.process.pid || Self::of_session(session).is_some() {
+        if is_held || session != task.pid() || super::of_session(session).is_some() {
             return Err(Errno::EPERM);
         }
         let mut state = self.state.lock();
@@ -34,15 +35,16 @@ impl Terminal {
     }
 
     /// Stops a background job that wants to read. Its call is made again when it is continued.
-    pub(super) fn check_foreground(&self, task: &Task) -> Result<()> {
-        let Family { session, process_group, .. } = family_of(task, 0)?;
+    pub fn check_foreground(&self, task: &dyn Caller) -> Result<()> {
+        let Family { session, process_group, .. } = process::family(task.pid());
         let state = self.state.lock();
         if state.session != session || state.foreground == process_group {
             return Ok(());
         }
         drop(state);
-        let mut group = task.process.group.lock();
-        let is_blocked = group.member(task.tid).blocked.contains(Signal::TTIN);
+        let caller = process::find(task.pid()).expect("a running process is listed");
+        let mut group = caller.group.lock();
+        let is_blocked = group.member(task.tid()).blocked.contains(Signal::TTIN);
         if is_blocked || group.effect(Signal::TTIN) == Effect::Ignore {
             return Err(Errno::EIO);
         }
@@ -51,14 +53,14 @@ impl Terminal {
         Err(Errno::ERESTARTSYS)
     }
 
-    pub(super) fn control(
+    pub fn control(
         &self,
-        task: &mut Task,
+        task: &mut dyn Caller,
         is_master: bool,
         request: u32,
         argument: usize,
     ) -> Result<()> {
-        let (at, own_session) = (VirtAddr(argument), family_of(task, 0)?.session);
+        let (at, own_session) = (VirtAddr(argument), process::family(task.pid()).session);
         let state = self.state.lock();
         let (modes, size) = (state.discipline.modes(), state.size);
         let (session, foreground, hung_up) = (state.session, state.foreground, state.hung_up);

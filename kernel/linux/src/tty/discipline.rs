@@ -4,8 +4,8 @@ use alloc::collections::VecDeque;
 
 use linux_raw_sys::general::*;
 
-use super::modes::Modes;
 use super::screen::Screen;
+use super::termios::Modes;
 use crate::errno::Result;
 use crate::signal::Signal;
 

@@ -3,28 +3,30 @@
 
 mod control;
 mod discipline;
-mod modes;
 mod screen;
+mod termios;
 
 use alloc::sync::Arc;
 
 use linux_raw_sys::general::{O_NOCTTY, POLLHUP};
-use pagoda_core::WaitError;
 use pagoda_core::sync::Lock;
-use pagoda_core::time::{self, MILLISECOND};
+use pagoda_core::time::MILLISECOND;
+use pagoda_core::{WaitError, time};
 
 use self::discipline::{Discipline, STEP, Timing};
-use super::buffers::Buffers;
-use super::epoll::Bell;
-use super::inode::{Content, Inode, Volume};
-use super::mutex::Mutex;
-use super::open_file::{ANY_EVENT, OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
-use super::{bits_if, mount, try_arc, zeroed};
-use crate::Task;
+use crate::caller::{Caller, Killable};
+use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
-use crate::process::Pid;
-use crate::process::identity::signal_group;
+use crate::fallible::{try_arc, zeroed};
+use crate::flags::bits_if;
+use crate::mutex::Mutex;
+use crate::process::table::signal_group;
 use crate::signal::Signal;
+use crate::vfs::buffers::Buffers;
+use crate::vfs::inode::{Content, Inode, TerminalDevice, Volume};
+use crate::vfs::mount;
+use crate::vfs::open_file::{ANY_EVENT, OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
+use crate::vfs::poll_waker::Bell;
 
 const MAX_TERMINALS: u32 = 256;
 
@@ -63,7 +65,7 @@ fn name_of(number: u32) -> heapless::String<10> {
     heapless::format!("{number}").expect("ten digits are enough")
 }
 
-pub fn open_master(task: &Task, inode: Arc<Inode>, flags: u32) -> Result<Arc<OpenFile>> {
+pub fn open_master(task: &dyn Caller, inode: Arc<Inode>, flags: u32) -> Result<Arc<OpenFile>> {
     let directory = mount::terminals()?;
     pagoda_core::headroom()?;
     let mut numbers = NUMBERS.lock();
@@ -84,10 +86,30 @@ pub fn open_master(task: &Task, inode: Arc<Inode>, flags: u32) -> Result<Arc<Ope
     OpenFile::for_stream(inode, flags, Master(terminal, directory))
 }
 
-impl Terminal {
-    pub fn open(
-        self: &Arc<Self>,
-        task: &Task,
+/// The terminal that controls `session`.
+pub fn of_session(session: Pid) -> Option<Arc<dyn TerminalDevice>> {
+    mount::terminals().ok()?.children().find_map(|inode| match &inode.content {
+        Content::Terminal(it) if it.session() == session => Some(it.clone()),
+        _ => None,
+    })
+}
+
+impl TerminalDevice for Terminal {
+    fn number(&self) -> u32 {
+        self.number
+    }
+
+    fn session(&self) -> Pid {
+        self.state.lock().session
+    }
+
+    fn foreground(&self) -> Pid {
+        self.state.lock().foreground
+    }
+
+    fn open(
+        self: Arc<Self>,
+        task: &dyn Caller,
         inode: Arc<Inode>,
         flags: u32,
     ) -> Result<Arc<OpenFile>> {
@@ -103,28 +125,12 @@ impl Terminal {
         }
         Ok(file)
     }
+}
 
-    /// The terminal that controls `session`.
-    pub fn of_session(session: Pid) -> Option<Arc<Self>> {
-        mount::terminals().ok()?.children().find_map(|inode| match &inode.content {
-            Content::Terminal(it) if it.state.lock().session == session => Some(it.clone()),
-            _ => None,
-        })
-    }
-
-    /// The device number of its `/dev/pts` file, in Linux's 32-bit encoding.
-    pub fn device(&self) -> u32 {
-        super::attributes::TERMINALS_MAJOR << 8 | self.number
-    }
-
-    /// The foreground process group.
-    pub fn foreground(&self) -> Pid {
-        self.state.lock().foreground
-    }
-
+impl Terminal {
     /// Waits until a read of `wanted` bytes may return, as `VMIN` and `VTIME` have it. Returns
     /// true if it may return with none.
-    fn await_input(&self, task: &mut Task, wanted: usize, may_block: bool) -> Result<bool> {
+    fn await_input(&self, task: &mut dyn Caller, wanted: usize, may_block: bool) -> Result<bool> {
         let look = || {
             let state = self.state.lock();
             (state.discipline.finished(), state.discipline.timing(), state.hung_up)
@@ -246,7 +252,7 @@ impl Stream for Master {
         Some(self.0.state.lock().discipline.screen.output.len())
     }
 
-    fn control(&self, task: &mut Task, request: u32, argument: usize) -> Result<()> {
+    fn control(&self, task: &mut dyn Caller, request: u32, argument: usize) -> Result<()> {
         self.0.control(task, true, request, argument)
     }
 }
@@ -297,7 +303,7 @@ impl Stream for Slave {
         Some(self.0.state.lock().discipline.unread())
     }
 
-    fn control(&self, task: &mut Task, request: u32, argument: usize) -> Result<()> {
+    fn control(&self, task: &mut dyn Caller, request: u32, argument: usize) -> Result<()> {
         self.0.control(task, false, request, argument)
     }
 }

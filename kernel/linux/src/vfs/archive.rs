@@ -14,10 +14,10 @@ use linux_raw_sys::general::{PATH_MAX, S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
 use pagoda_core::boot_archive::BootArchive;
 use pagoda_hal::PAGE_SIZE;
 
-use super::concat;
 use super::inode::{Content, Inode, PERMISSIONS, Timestamp, Volume};
 use super::path::{LastLink, Place, walk};
 use crate::errno::{Errno, Result};
+use crate::fallible::concat;
 
 const MAGIC: &[u8] = b"070701";
 const FIELDS: usize = 13;

@@ -9,8 +9,10 @@ use pagoda_hal::{PAGE_SIZE, VirtAddr};
 use pagoda_vm::{Reader, Writer};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::Task;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
+use crate::fallible::zeroed;
+use crate::user::UserAccess;
 
 /// The most that Linux moves in one call.
 pub const MAX_TRANSFER: usize = 0x7fff_f000;
@@ -23,11 +25,11 @@ pub struct Segment {
     pub len: usize,
 }
 
-pub fn read_segments(task: &mut Task, address: usize, count: usize) -> Result<Vec<Segment>> {
+pub fn read_segments(task: &mut dyn Caller, address: usize, count: usize) -> Result<Vec<Segment>> {
     if count > UIO_MAXIOV as usize {
         return Err(Errno::EINVAL);
     }
-    let mut segments = super::zeroed::<Segment>(count)?;
+    let mut segments = zeroed::<Segment>(count)?;
     task.read_bytes(VirtAddr(address), segments.as_mut_bytes())?;
     if segments.iter().any(|segment| (segment.len as isize) < 0) {
         return Err(Errno::EINVAL);
@@ -36,7 +38,7 @@ pub fn read_segments(task: &mut Task, address: usize, count: usize) -> Result<Ve
 }
 
 pub struct Buffers<'a> {
-    pub task: &'a mut Task,
+    pub task: &'a mut dyn Caller,
     current: Segment,
     rest: &'a [Segment],
     /// Stands in for the program's memory in a write.
@@ -47,14 +49,14 @@ pub struct Buffers<'a> {
 
 impl<'a> Buffers<'a> {
     #[inline]
-    pub fn new(task: &'a mut Task, segments: &'a [Segment]) -> Self {
+    pub fn new(task: &'a mut dyn Caller, segments: &'a [Segment]) -> Self {
         let total = segments.iter().fold(0usize, |sum, segment| sum.saturating_add(segment.len));
         let current = Segment::default();
         Self { task, current, rest: segments, stage: None, total: total.min(MAX_TRANSFER), done: 0 }
     }
 
     /// For the part of a transfer that is left after its first `skip` bytes.
-    pub fn after(task: &'a mut Task, segments: &'a [Segment], skip: usize) -> Self {
+    pub fn after(task: &'a mut dyn Caller, segments: &'a [Segment], skip: usize) -> Self {
         let mut buffers = Self::new(task, segments);
         buffers.total -= skip;
         let mut left = skip;
@@ -69,7 +71,7 @@ impl<'a> Buffers<'a> {
     }
 
     /// For a write of bytes that are the kernel's.
-    pub fn of_kernel(task: &'a mut Task, stage: &'a [u8]) -> Self {
+    pub fn of_kernel(task: &'a mut dyn Caller, stage: &'a [u8]) -> Self {
         Self { total: stage.len(), stage: Some(stage), ..Self::new(task, &[]) }
     }
 
@@ -170,7 +172,7 @@ impl<'a> Buffers<'a> {
     pub fn advance(
         &mut self,
         len: usize,
-        mut copy: impl FnMut(&mut Task, VirtAddr, Range<usize>) -> Result<()>,
+        mut copy: impl FnMut(&mut dyn Caller, VirtAddr, Range<usize>) -> Result<()>,
     ) -> Result<()> {
         let (mut moved, len) = (0, len.min(self.remaining()));
         while moved < len {

@@ -5,12 +5,13 @@ use pagoda_core::{sched, thread};
 use pagoda_drivers::console;
 
 use super::buffers::Buffers;
-use super::epoll::Bell;
-use super::mutex::Mutex;
 use super::open_file::{READY_TO_READ, READY_TO_WRITE, Stream};
+use super::poll_waker::Bell;
 use super::ram_file::ZERO_PAGE;
-use super::{bits_if, zeroed};
 use crate::errno::{Errno, Result};
+use crate::fallible::zeroed;
+use crate::flags::bits_if;
+use crate::mutex::Mutex;
 
 /// The value is Linux's device number: the major above the minor's eight bits.
 #[derive(Clone, Copy)]

@@ -11,7 +11,6 @@ use pagoda_core::sync::Lock;
 use pagoda_vm::Charge;
 
 use super::inode::{Content, Inode, Name, Volume};
-use super::proc::Generated;
 use super::ram_file::QUOTA;
 use crate::errno::{Errno, Result};
 
@@ -30,7 +29,7 @@ pub struct Entries {
     by_position: BTreeMap<u64, (Name, Arc<Inode>, Charge)>,
     ever_added: u64,
     /// What a directory of `/proc` has beside its entries.
-    generated: Option<Generated>,
+    generated: Option<Arc<dyn GeneratedEntries>>,
 }
 
 /// An entry, as `getdents64` reports it.
@@ -41,13 +40,25 @@ pub struct Listed<'a> {
     pub file_type: u32,
 }
 
+/// The entries of a directory of `/proc` that are made for each lookup, and are not stored.
+pub trait GeneratedEntries: Send + Sync + 'static {
+    /// Visits the entries from position `from` on, until `visit` fails.
+    fn list(&self, from: u64, visit: &mut dyn FnMut(Listed) -> Result<()>) -> Result<()>;
+
+    /// Makes the file that `name` stands for in `directory`, if there is one.
+    fn lookup(&self, directory: &Arc<Inode>, name: &[u8]) -> Result<Option<Arc<Inode>>>;
+}
+
 impl Content {
     pub fn directory() -> Self {
         Self::Directory(Lock::new(Entries::default()))
     }
 
-    pub fn generated_directory(generated: Generated) -> Self {
-        Self::Directory(Lock::new(Entries { generated: Some(generated), ..Entries::default() }))
+    pub fn generated_directory(generated: impl GeneratedEntries) -> Self {
+        Self::Directory(Lock::new(Entries {
+            generated: Some(Arc::new(generated)),
+            ..Entries::default()
+        }))
     }
 }
 

@@ -1,16 +1,18 @@
 //! `eventfd`: a counter that can be waited on.
 
-use linux_raw_sys::general::{EFD_CLOEXEC, EFD_NONBLOCK, EFD_SEMAPHORE, O_RDWR};
+use alloc::sync::Arc;
+
+use linux_raw_sys::general::{EFD_NONBLOCK, EFD_SEMAPHORE, O_RDWR};
 use pagoda_core::sync::Lock;
 
 use super::buffers::Buffers;
-use super::epoll::Bell;
 use super::inode::Content;
-use super::mutex::Mutex;
 use super::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
-use super::{bits_if, only_flags};
-use crate::Task;
+use super::poll_waker::Bell;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
+use crate::flags::bits_if;
+use crate::mutex::Mutex;
 
 const MAX_COUNT: u64 = u64::MAX - 1;
 
@@ -69,11 +71,10 @@ impl Stream for Counter {
     }
 }
 
-pub fn eventfd(task: &mut Task, count: u32, flags: u32) -> Result<usize> {
-    only_flags(flags, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE)?;
+/// Makes an eventfd whose counter starts at `count`.
+pub fn create(task: &dyn Caller, count: u32, flags: u32) -> Result<Arc<OpenFile>> {
     let portion = if flags & EFD_SEMAPHORE != 0 { 1 } else { MAX_COUNT };
     let (count, reading) = (Lock::new(count.into()), Mutex::new());
     let counter = Counter { count, portion, reading, bell: Bell::default() };
-    let file = OpenFile::nameless(task, Content::Handle, O_RDWR | flags & EFD_NONBLOCK, counter)?;
-    task.install(&file, flags)
+    OpenFile::nameless(task, Content::Handle, O_RDWR | flags & EFD_NONBLOCK, counter)
 }

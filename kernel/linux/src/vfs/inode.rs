@@ -1,5 +1,6 @@
 //! What every kind of file has: a number, a mode, times, and a way back to one of its names.
 
+use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::ops::DerefMut;
@@ -7,17 +8,20 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use linux_raw_sys::general::{PATH_MAX, S_IFCHR, S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_IFSOCK};
-use pagoda_core::WriteAccess;
 use pagoda_core::sync::Lock;
-use pagoda_core::time::{self, SECOND};
+use pagoda_core::time::SECOND;
+use pagoda_core::{WriteAccess, time};
 
+use super::buffers::Buffers;
 use super::devices::Device;
 use super::directory::Entries;
 use super::locks::FileLocks;
+use super::open_file::OpenFile;
 use super::pipe::Pipe;
-use super::proc::ProcFile;
 use super::ram_file::RamFile;
-use super::terminal::Terminal;
+use super::seq_file::Window;
+use crate::caller::Caller;
+use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
 
 /// The bits of a mode that are not the file's type.
@@ -50,14 +54,46 @@ pub enum Content {
     /// `/proc/self`.
     LinkToCaller,
     Device(Device),
-    Proc(ProcFile),
+    Proc(Box<dyn GeneratedFile>),
     /// An entry of `/proc/PID/fd`.
     LinkTo(Weak<Inode>),
     /// The pipe, for as long as it is open.
     Pipe(Lock<Weak<Pipe>>),
     Socket,
-    Terminal(Arc<Terminal>),
+    Terminal(Arc<dyn TerminalDevice>),
     Handle,
+}
+
+/// A file of `/proc` or `/sys`, whose contents are made as it is read.
+pub trait GeneratedFile: Send + Sync {
+    /// False if not even root may open it for writing.
+    fn is_writable(&self) -> bool;
+
+    /// Reads from byte `offset`. `window` holds the text that this open file made last.
+    fn read(&self, buffers: &mut Buffers, offset: u64, window: &Lock<Window>) -> Result<()>;
+
+    /// Takes the whole of one write as the file's new value.
+    fn write(&self, buffers: &mut Buffers) -> Result<()>;
+}
+
+/// The terminal behind a file of `/dev/pts`.
+pub trait TerminalDevice: Send + Sync {
+    /// Its name in `/dev/pts`, which is also its minor device number.
+    fn number(&self) -> u32;
+
+    /// The session that it controls, or 0.
+    fn session(&self) -> Pid;
+
+    /// Its foreground process group, or 0.
+    fn foreground(&self) -> Pid;
+
+    /// Opens the slave side, which programs use, as a file of `inode`.
+    fn open(
+        self: Arc<Self>,
+        task: &dyn Caller,
+        inode: Arc<Inode>,
+        flags: u32,
+    ) -> Result<Arc<OpenFile>>;
 }
 
 #[derive(Clone)]

@@ -6,18 +6,22 @@ use pagoda_core::Kernel;
 use pagoda_core::boot_archive::BootArchive;
 use pagoda_core::sync::Lock;
 
-use super::archive::{self, MountError};
+use super::archive;
+use super::archive::MountError;
 use super::devices::Device;
 use super::inode::{Content, Inode, Volume};
-use super::proc;
 use super::ram_file::QUOTA;
 use crate::errno::{Errno, Result};
+use crate::fallible::concat;
 
 static ROOT: Lock<Option<Arc<Inode>>> = Lock::new(None);
 static TERMINALS: Lock<Option<Arc<Inode>>> = Lock::new(None);
 
 /// Anyone may add a name.
 const SCRATCH: u32 = 0o1777;
+
+/// Adds `/proc` and `/sys` to the root directory.
+type MountProc = fn(&Arc<Inode>) -> Result<()>;
 
 impl Inode {
     /// Adds an entry to a directory that no program can reach.
@@ -34,7 +38,7 @@ impl Inode {
     }
 }
 
-fn skeleton() -> Result<Arc<Inode>> {
+fn skeleton(mount_proc: MountProc) -> Result<Arc<Inode>> {
     let root = Inode::new_root()?;
     root.add("tmp", Volume::Ram, SCRATCH, Content::directory())?;
     let devices = root.add("dev", Volume::Ram, 0o755, Content::directory())?;
@@ -44,16 +48,19 @@ fn skeleton() -> Result<Arc<Inode>> {
     }
     *TERMINALS.lock() = Some(devices.add("pts", Volume::Kernel, 0o755, Content::directory())?);
     for (name, end) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
-        let target = super::concat(&[b"/proc/self/fd", end.as_bytes()])?;
+        let target = concat(&[b"/proc/self/fd", end.as_bytes()])?;
         devices.add(name, Volume::Ram, 0o777, Content::Symlink(target))?;
     }
-    proc::mount(&root)?;
+    mount_proc(&root)?;
     Ok(root)
 }
 
 /// Makes `/dev`, `/proc`, `/sys` and `/tmp`, and unpacks `archive` around them.
-pub fn mount_root(archive: BootArchive) -> core::result::Result<(), MountError> {
-    let root = skeleton().or(Err(MountError::OutOfMemory))?;
+pub fn mount_root(
+    archive: BootArchive,
+    mount_proc: MountProc,
+) -> core::result::Result<(), MountError> {
+    let root = skeleton(mount_proc).or(Err(MountError::OutOfMemory))?;
     *ROOT.lock() = Some(root.clone());
     QUOTA.preload::<Kernel, _>(|| archive::unpack(&root, archive))
 }

@@ -2,34 +2,36 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::any::Any;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use linux_raw_sys::general::{
     O_ACCMODE, O_APPEND, O_NOATIME, O_NOCTTY, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, POLLIN,
     POLLOUT, POLLRDNORM, POLLWRNORM, SEEK_CUR, SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET,
 };
+use pagoda_core::handle::Handle;
 use pagoda_core::sync::Lock;
-use pagoda_core::{Object, WaitQueue, WriteAccess};
-use pagoda_drivers::console;
+use pagoda_core::{Object, WaitQueue, WriteAccess, console};
+use spin::Once;
 
 use super::buffers::Buffers;
 use super::devices::{Console, Device};
-use super::epoll::Bell;
+use super::epoll::Epoll;
 use super::inode::{Content, Inode, Volume};
-use super::mutex::{Mutex, Turn};
-use super::proc::Window;
-use super::try_arc;
-use crate::Task;
+use super::poll_waker::Bell;
+use super::seq_file::Window;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
+use crate::fallible::try_arc;
+use crate::mutex::{Mutex, Turn};
+use crate::net::Socket;
 
 pub const READY_TO_READ: u32 = POLLIN | POLLRDNORM;
 pub const READY_TO_WRITE: u32 = POLLOUT | POLLWRNORM;
 pub const ANY_EVENT: u32 = u32::MAX;
 
 /// A file that has no offsets and may make its user wait.
-pub trait Stream: Any + Send + Sync {
+pub trait Stream: Send + Sync + 'static {
     fn read(&self, _buffers: &mut Buffers, _may_block: bool) -> Result<()> {
         Err(Errno::EINVAL)
     }
@@ -53,8 +55,19 @@ pub trait Stream: Any + Send + Sync {
     }
 
     /// Serves an `ioctl` that only a terminal knows.
-    fn control(&self, _task: &mut Task, _request: u32, _argument: usize) -> Result<()> {
+    fn control(&self, _task: &mut dyn Caller, _request: u32, _argument: usize) -> Result<()> {
         Err(Errno::ENOTTY)
+    }
+
+    /// The stream as an epoll instance, if it is one.
+    fn as_epoll(&self) -> Option<&Epoll> {
+        None
+    }
+
+    /// The stream as a socket, if it is one. Like Linux's `sock_from_file`, this is how the socket
+    /// calls get from a descriptor to a socket.
+    fn as_socket(&self) -> Option<&Socket> {
+        None
     }
 }
 
@@ -63,11 +76,11 @@ enum Channel {
     /// With the right to write, if it is a regular file that was opened by name for that.
     Inode(Option<WriteAccess>),
     Stream(Box<dyn Stream>),
-    Handle(Arc<dyn Any + Send + Sync>),
+    Handle(Handle),
 }
 
 pub struct OpenFile {
-    pub(super) inode: Arc<Inode>,
+    pub inode: Arc<Inode>,
     channel: Channel,
     flags: AtomicU32,
     offset: AtomicU64,
@@ -75,6 +88,8 @@ pub struct OpenFile {
     moving: Mutex,
     /// The text that was last made for a file in `/proc`.
     window: Lock<Window>,
+    /// See [`OpenFile::closed_flag`]. Only files that have to do with an epoll have one.
+    closed: Once<Arc<AtomicBool>>,
 }
 
 /// A file's offset, on loan to one caller at a time.
@@ -92,6 +107,9 @@ impl Drop for HeldOffset<'_> {
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
+        if let Some(closed) = self.closed.get() {
+            closed.store(true, Relaxed);
+        }
         self.inode.locks.release(self);
     }
 }
@@ -100,10 +118,18 @@ impl OpenFile {
     fn new(inode: Arc<Inode>, flags: u32, channel: Channel) -> Result<Arc<Self>> {
         let (flags, offset, window) =
             ((flags & !O_NOCTTY).into(), 0.into(), Lock::new(Window::default()));
-        try_arc(Self { inode, channel, flags, offset, moving: Mutex::default(), window })
+        try_arc(Self {
+            inode,
+            channel,
+            flags,
+            offset,
+            moving: Mutex::default(),
+            window,
+            closed: Once::new(),
+        })
     }
 
-    pub(super) fn open(inode: Arc<Inode>, flags: u32) -> Result<Arc<Self>> {
+    pub fn open(inode: Arc<Inode>, flags: u32) -> Result<Arc<Self>> {
         match inode.content {
             Content::Device(Device::Console) => Self::for_stream(inode, flags, Console),
             _ => {
@@ -115,21 +141,17 @@ impl OpenFile {
     }
 
     /// As on Linux, the descriptor that `memfd_create` gives does not keep its file from being run.
-    pub(super) fn for_memfd(inode: Arc<Inode>) -> Result<Arc<Self>> {
+    pub fn for_memfd(inode: Arc<Inode>) -> Result<Arc<Self>> {
         Self::new(inode, O_RDWR, Channel::Inode(None))
     }
 
-    pub(super) fn for_stream(
-        inode: Arc<Inode>,
-        flags: u32,
-        stream: impl Stream,
-    ) -> Result<Arc<Self>> {
+    pub fn for_stream(inode: Arc<Inode>, flags: u32, stream: impl Stream) -> Result<Arc<Self>> {
         Self::new(inode, flags, Channel::Stream(Box::new(stream)))
     }
 
     /// For a stream that no name leads to.
-    pub(super) fn nameless(
-        task: &Task,
+    pub fn nameless(
+        task: &dyn Caller,
         content: Content,
         flags: u32,
         stream: impl Stream,
@@ -139,7 +161,7 @@ impl OpenFile {
         Self::for_stream(inode, flags, stream)
     }
 
-    pub(super) fn for_handle(object: Arc<dyn Any + Send + Sync>) -> Result<Arc<Self>> {
+    pub fn for_handle(object: Handle) -> Result<Arc<Self>> {
         let inode = Inode::new(Volume::Nameless, 0o600, Content::Handle)?;
         Self::new(inode, O_RDWR, Channel::Handle(object))
     }
@@ -171,44 +193,68 @@ impl OpenFile {
         if let Channel::Inode(access) = &self.channel { access.as_ref() } else { None }
     }
 
-    pub(super) fn mark_accessed(&self) {
+    pub fn mark_accessed(&self) {
         if self.flags() & O_NOATIME == 0 {
             self.inode.mark_accessed();
         }
     }
 
     #[inline]
-    pub(super) fn flags(&self) -> u32 {
+    pub fn flags(&self) -> u32 {
         self.flags.load(Relaxed)
     }
 
     /// Copies the bits in `mask` from `flags`.
-    pub(super) fn set_flags(&self, mask: u32, flags: u32) {
+    pub fn set_flags(&self, mask: u32, flags: u32) {
         self.flags.fetch_or(flags & mask, Relaxed);
         self.flags.fetch_and(flags | !mask, Relaxed);
     }
 
-    pub(super) fn handle(&self) -> Option<Arc<dyn Any + Send + Sync>> {
-        if let Channel::Handle(object) = &self.channel { Some(object.clone()) } else { None }
+    pub fn handle(&self) -> Option<&Handle> {
+        if let Channel::Handle(object) = &self.channel { Some(object) } else { None }
     }
 
     #[inline]
-    pub(super) fn stream(&self) -> Option<&dyn Stream> {
+    pub fn stream(&self) -> Option<&dyn Stream> {
         if let Channel::Stream(stream) = &self.channel { Some(&**stream) } else { None }
     }
 
-    pub(super) fn stream_as<T: Stream>(&self) -> Option<&T> {
-        (self.stream()? as &dyn Any).downcast_ref()
+    /// The epoll instance that this file is, if it is one.
+    pub fn as_epoll(&self) -> Option<&Epoll> {
+        self.stream()?.as_epoll()
     }
 
-    pub(super) fn hold_offset(&self, task: &mut Task) -> Result<HeldOffset<'_>> {
+    /// The socket that this file is, if it is one.
+    pub fn as_socket(&self) -> Option<&Socket> {
+        self.stream()?.as_socket()
+    }
+
+    /// A flag that is set when the file's last reference goes. It is for those who must not hold the
+    /// file even briefly, because they could then be the ones to close it under a spin lock.
+    pub fn closed_flag(&self) -> Arc<AtomicBool> {
+        self.closed.call_once(Arc::default).clone()
+    }
+
+    /// Reads the next part of a read that has already moved `moved` bytes, and that began at `at` or
+    /// at the file's offset. With data in hand, a stream gives only what it has, and does not wait.
+    pub fn read_more(&self, buffers: &mut Buffers, at: Option<u64>, moved: u64) -> Result<()> {
+        match self.stream() {
+            Some(stream) if moved > 0 => match stream.unread() {
+                Some(1..) => stream.read(buffers, false),
+                _ => Ok(()),
+            },
+            _ => self.read(buffers, at.map(|at| at + moved)),
+        }
+    }
+
+    pub fn hold_offset(&self, task: &mut dyn Caller) -> Result<HeldOffset<'_>> {
         let _turn = self.moving.lock(task)?;
         Ok(HeldOffset { value: self.offset.load(Relaxed), home: &self.offset, _turn })
     }
 
     /// Reads from `at`, or from the file's offset.
     #[inline]
-    pub(super) fn read(&self, buffers: &mut Buffers, at: Option<u64>) -> Result<()> {
+    pub fn read(&self, buffers: &mut Buffers, at: Option<u64>) -> Result<()> {
         if let Some(stream) = self.check_transfer(self.readable(), at)? {
             return stream.read(buffers, self.flags() & O_NONBLOCK == 0);
         }
@@ -226,7 +272,7 @@ impl OpenFile {
 
     /// Writes at `at`, or at the file's offset. As on Linux, `O_APPEND` overrides both.
     #[inline]
-    pub(super) fn write(&self, buffers: &mut Buffers, at: Option<u64>) -> Result<()> {
+    pub fn write(&self, buffers: &mut Buffers, at: Option<u64>) -> Result<()> {
         let stream = self.check_transfer(self.writable(), at)?;
         if buffers.remaining() == 0 {
             return Ok(());
@@ -279,7 +325,7 @@ impl OpenFile {
     }
 
     /// A file counts as data from end to end, which `SEEK_DATA` and `SEEK_HOLE` allow.
-    pub(super) fn seek(&self, task: &mut Task, distance: i64, whence: u32) -> Result<u64> {
+    pub fn seek(&self, task: &mut dyn Caller, distance: i64, whence: u32) -> Result<u64> {
         match (&self.channel, &self.inode.content) {
             _ if whence > SEEK_HOLE => return Err(Errno::EINVAL),
             (Channel::Inode(_), Content::Device(_)) => return Ok(0),

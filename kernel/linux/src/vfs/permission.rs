@@ -3,9 +3,9 @@
 use linux_raw_sys::general::{S_ISGID, S_ISUID, S_ISVTX, S_IXGRP, W_OK, X_OK};
 
 use super::inode::{Content, Inode, Metadata};
-use crate::Task;
+use crate::caller::Caller;
+use crate::credentials::Credentials;
 use crate::errno::{Errno, Result};
-use crate::process::Credentials;
 
 impl Metadata {
     /// Clears the bits that would run a program with its owner's or its group's rights.
@@ -33,7 +33,7 @@ impl Inode {
     }
 
     /// Records that `task` changes the file's data, which takes its privileges unless that is root.
-    pub fn mark_written(&self, task: &Task) {
+    pub fn mark_written(&self, task: &dyn Caller) {
         self.mark_modified();
         let is_privileged = self.metadata.lock().permissions & (S_ISUID | S_ISGID) != 0;
         if is_privileged && !task.credentials().is_root() {

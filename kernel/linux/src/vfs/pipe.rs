@@ -9,7 +9,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use linux_raw_sys::general::{
-    O_ACCMODE, O_CLOEXEC, O_DIRECT, O_NONBLOCK, O_RDONLY, O_WRONLY, PIPE_BUF, POLLERR, POLLHUP,
+    O_ACCMODE, O_NONBLOCK, O_RDONLY, O_WRONLY, PIPE_BUF, POLLERR, POLLHUP,
 };
 use pagoda_core::Frame;
 use pagoda_core::sync::Lock;
@@ -17,16 +17,16 @@ use pagoda_hal::PAGE_SIZE;
 use spin::Once;
 
 use super::buffers::Buffers;
-use super::epoll::Bell;
 use super::inode::{Content, Inode, Volume};
-use super::mutex::Mutex;
 use super::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
-use super::{bits_if, only_flags, try_arc};
-use crate::Task;
+use super::poll_waker::Bell;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::memory::shortage::with_room;
+use crate::fallible::try_arc;
+use crate::flags::bits_if;
+use crate::memory::shortage::retry_allocation;
+use crate::mutex::Mutex;
 use crate::signal::Signal;
-use crate::unsupported::unsupported;
 
 const PAGES: usize = 16;
 pub const CAPACITY: usize = PAGES * PAGE_SIZE;
@@ -116,7 +116,7 @@ impl Pipe {
             while copied < len {
                 let (page, part) = self.piece(start.wrapping_add(copied), len - copied);
                 copied += part.len();
-                let frame = with_room(buffers.task, || page.try_call_once(Frame::zeroed))?;
+                let frame = retry_allocation(buffers.task, || page.try_call_once(Frame::zeroed))?;
                 buffers.take_into(frame.writer(part))?;
             }
             Ok(())
@@ -228,16 +228,12 @@ pub fn open(inode: Arc<Inode>, home: &Lock<Weak<Pipe>>, flags: u32) -> Result<Ar
     Ok(file)
 }
 
-pub fn pipe(task: &mut Task, address: usize, flags: u32) -> Result<usize> {
-    if flags & O_DIRECT != 0 {
-        // Gap in pipe2: no `O_DIRECT`.
-        return Err(unsupported(task, "pipe2:O_DIRECT", Errno::EINVAL));
-    }
-    only_flags(flags, O_CLOEXEC | O_NONBLOCK)?;
+/// Makes a pipe that has no name, and returns its files for reading and for writing.
+pub fn create(task: &dyn Caller, flags: u32) -> Result<[Arc<OpenFile>; 2]> {
     let pipe = try_arc(Pipe::default())?;
     let content = Content::Pipe(Lock::new(Arc::downgrade(&pipe)));
     let [reading, writing] = [O_RDONLY, O_WRONLY].map(|access| access | flags & O_NONBLOCK);
     let reader = OpenFile::nameless(task, content, reading, End::new(pipe.clone(), reading))?;
     let writer = OpenFile::for_stream(reader.inode.clone(), writing, End::new(pipe, writing))?;
-    task.install_pair(&[reader, writer], flags, address)
+    Ok([reader, writer])
 }

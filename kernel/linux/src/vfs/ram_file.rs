@@ -12,12 +12,12 @@ use pagoda_hal::PAGE_SIZE;
 use pagoda_vm::Quota;
 
 use super::buffers::Buffers;
-use super::concat;
 use super::inode::{Content, Inode, Volume};
-use super::mutex::Mutex;
-use crate::Task;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::memory::shortage::with_room;
+use crate::fallible::concat;
+use crate::memory::shortage::retry_allocation;
+use crate::mutex::Mutex;
 
 /// Covers the data and the names of all files.
 pub static QUOTA: Quota = Quota::new();
@@ -86,7 +86,7 @@ impl RamFile {
         }
         buffers.limit(MAX_LEN - *offset);
         let outcome = buffers.by_page(*offset, |buffers, index, part| {
-            let page = with_room(buffers.task, || self.object.page_or_zeroed(index));
+            let page = retry_allocation(buffers.task, || self.object.page_or_zeroed(index));
             buffers.take_into(page.or(Err(Errno::ENOSPC))?.writer(part))
         });
         if buffers.done() > 0 {
@@ -102,13 +102,13 @@ impl RamFile {
         Ok(())
     }
 
-    pub fn allocate(&self, task: &mut Task, bytes: Range<u64>, grow: bool) -> Result<()> {
+    pub fn allocate(&self, task: &mut dyn Caller, bytes: Range<u64>, grow: bool) -> Result<()> {
         if bytes.end - bytes.start > QUOTA.limit::<Kernel>() as u64 {
             return Err(Errno::ENOSPC);
         }
         let _turn = self.writing.lock(task)?;
         for index in bytes.start / PAGE_SIZE as u64..bytes.end.div_ceil(PAGE_SIZE as u64) {
-            if with_room(task, || self.object.page_or_zeroed(index)).is_err() {
+            if retry_allocation(task, || self.object.page_or_zeroed(index)).is_err() {
                 // Gives back what lies past the end.
                 self.object.set_len(self.object.len());
                 return Err(Errno::ENOSPC);
@@ -119,7 +119,7 @@ impl RamFile {
         Ok(())
     }
 
-    pub fn truncate(&self, task: &mut Task, len: u64) -> Result<()> {
+    pub fn truncate(&self, task: &mut dyn Caller, len: u64) -> Result<()> {
         let _turn = self.writing.lock(task)?;
         self.object.set_len(len);
         Ok(())
@@ -135,4 +135,9 @@ impl Drop for RamFile {
             files.clear();
         }
     }
+}
+
+/// What the RAM files and their names take, as `statfs` counts it.
+pub fn ram_file_pages() -> usize {
+    (QUOTA.limit::<Kernel>() - QUOTA.left::<Kernel>()) / PAGE_SIZE
 }

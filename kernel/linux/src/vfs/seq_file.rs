@@ -6,8 +6,8 @@ use core::fmt;
 use pagoda_core::sched;
 use pagoda_core::sync::Lock;
 
+use super::buffers::Buffers;
 use crate::errno::{Errno, Result};
-use crate::fs::buffers::Buffers;
 
 /// Bytes that `write!` appends to. Running out of memory is `ENOMEM`.
 #[derive(Default)]

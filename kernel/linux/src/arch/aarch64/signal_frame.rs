@@ -13,10 +13,10 @@ use pagoda_core::Native;
 use pagoda_hal::{Threads, VirtAddr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::Task;
-use crate::arch::fault_address;
+use crate::arch::{SavedSignalState, UserThread, fault_address};
 use crate::errno::{Errno, Result};
-use crate::signal::{AltStack, Handler, PaddedInfo, SigInfo, SigSet, Signal};
+use crate::signal::{AltStack, Handler, PaddedInfo, SigSet};
+use crate::user::UserAccess;
 
 /// What a function may use below the stack pointer.
 pub const RED_ZONE: usize = 0;
@@ -69,7 +69,7 @@ struct FpuRecord {
 
 /// Writes a frame below `top`, and points the registers at the handler.
 pub fn write_signal_frame(
-    task: &mut Task,
+    task: &mut impl UserThread,
     Handler { info, action, .. }: &Handler,
     top: VirtAddr,
     mask: SigSet,
@@ -78,7 +78,7 @@ pub fn write_signal_frame(
     let link = (top - size_of::<Link>()).align_down(16);
     let sp = link - RECORD_BYTES - size_of::<Frame>();
 
-    let registers = &task.registers;
+    let registers = task.registers();
     let context = UserSignalContext {
         flags: 0,
         link: 0,
@@ -96,7 +96,7 @@ pub fn write_signal_frame(
     task.write(sp, &Frame { info: info.padded(), context })?;
     write_records(task, sp + size_of::<Frame>(), fault_address(info).is_some())?;
 
-    let registers = &mut task.registers;
+    let registers = task.registers();
     (registers.pc, registers.sp, registers.x[29]) = (action.handler, sp.0, link.0);
     registers.x[0] = info.signal().number() as usize;
     registers.x[1] = sp.0 + offset_of!(Frame, info);
@@ -106,12 +106,12 @@ pub fn write_signal_frame(
     Ok(())
 }
 
-fn write_records(task: &mut Task, mut to: VirtAddr, is_fault: bool) -> Result<()> {
+fn write_records(task: &mut impl UserThread, mut to: VirtAddr, is_fault: bool) -> Result<()> {
     let FpuState { vectors, status, control } = Native::save_fpu();
     task.write(to, &FpuRecord { header: FPU_RECORD, status, control, vectors })?;
     to = to + size_of::<FpuRecord>();
     if is_fault {
-        let syndrome = task.registers.syndrome;
+        let syndrome = task.registers().syndrome;
         task.write(to, &[zerocopy::transmute!(SYNDROME_RECORD), syndrome])?;
         to = to + SYNDROME_RECORD[1] as usize;
     }
@@ -119,7 +119,7 @@ fn write_records(task: &mut Task, mut to: VirtAddr, is_fault: bool) -> Result<()
 }
 
 /// Like Linux, refuses a frame without exactly one FP/SIMD record, or with an unknown record.
-fn read_records(task: &mut Task, from: VirtAddr) -> Result<FpuState> {
+fn read_records(task: &mut impl UserThread, from: VirtAddr) -> Result<FpuState> {
     let (mut offset, mut state) = (0, None);
     while offset < RECORD_BYTES {
         let header: Header = task.read(from + offset)?;
@@ -137,24 +137,14 @@ fn read_records(task: &mut Task, from: VirtAddr) -> Result<FpuState> {
     Err(Errno::EINVAL)
 }
 
-/// Returns from a handler. The result is whatever the interrupted code had in its register.
-pub fn sigreturn(task: &mut Task) -> Result<usize> {
-    if pop_signal_frame(task).is_err() {
-        task.force_signal(SigInfo::from_kernel(Signal::SEGV));
-    }
-    Ok(task.registers.x[0])
-}
-
-fn pop_signal_frame(task: &mut Task) -> Result<()> {
-    let sp = task.registers.sp;
+/// Restores the registers from the frame that a returning handler has left on the stack.
+pub fn pop_signal_frame(task: &mut impl UserThread) -> Result<SavedSignalState> {
+    let sp = task.registers().sp;
     let at = sp.checked_add(offset_of!(Frame, context)).filter(|_| sp.is_multiple_of(16));
     let context: UserSignalContext = task.read(VirtAddr(at.ok_or(Errno::EFAULT)?))?;
     Native::load_fpu(&read_records(task, VirtAddr(sp) + size_of::<Frame>())?);
-    let registers = &mut task.registers;
+    let registers = task.registers();
     (registers.x, registers.sp) = (context.x, context.sp);
     (registers.pc, registers.pstate) = (context.pc, context.pstate);
-    task.set_signal_mask(context.mask);
-    // It is refused while an outer handler is still on the signal stack, which then stays.
-    let _ = task.alt_stack.replace(context.stack, VirtAddr(context.sp));
-    Ok(())
+    Ok(SavedSignalState { mask: context.mask, stack: Some(context.stack) })
 }

@@ -1,10 +1,8 @@
-//! What is particular to AArch64: the generic layout of `struct stat`, and no legacy calls.
+//! The layout of `struct stat` on AArch64.
 
 use zerocopy::{Immutable, IntoBytes};
 
-use super::attributes::Statx;
-use crate::Task;
-use crate::errno::Result;
+use crate::vfs::stat::Statx;
 
 #[derive(Immutable, IntoBytes)]
 #[repr(C)]
@@ -45,8 +43,4 @@ impl From<Statx> for Stat {
             unused: 0,
         }
     }
-}
-
-pub fn legacy_call(_task: &mut Task, _number: u32, _args: [usize; 6]) -> Option<Result<usize>> {
-    None
 }

@@ -14,10 +14,10 @@ use pagoda_core::Native;
 use pagoda_hal::{Threads, UserContext as _, VirtAddr};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::Task;
-use crate::arch::fault_address;
-use crate::errno::Result;
-use crate::signal::{AltStack, Handler, PaddedInfo, SigInfo, SigSet, Signal};
+use crate::arch::{SavedSignalState, UserThread, fault_address};
+use crate::errno::{Errno, Result};
+use crate::signal::{AltStack, Handler, PaddedInfo, SigSet, Signal};
+use crate::user::UserAccess;
 
 pub const RED_ZONE: usize = 0;
 /// The most that a frame takes, with its alignment.
@@ -69,14 +69,14 @@ const _: () = assert!(size_of::<VfpState>() == 288 && size_of::<UserSignalContex
 
 /// Writes a frame below `top`, and points the registers at the handler.
 pub fn write_signal_frame(
-    task: &mut Task,
+    task: &mut impl UserThread,
     Handler { info, action, .. }: &Handler,
     top: VirtAddr,
     mask: SigSet,
     stack: AltStack,
 ) -> Result<()> {
     let mut fpu = Native::save_fpu();
-    let registers = &task.registers;
+    let registers = task.registers();
     let mut context = UserSignalContext {
         flags: if action.has(SA_SIGINFO) { 0 } else { PLAIN_FRAME },
         stack,
@@ -110,7 +110,7 @@ pub fn write_signal_frame(
         task.write(sp, &info.padded())?;
     }
 
-    let registers = &mut task.registers;
+    let registers = task.registers();
     registers.r[..3].copy_from_slice(&[info.signal().number() as usize, sp.0, context_at.0]);
     let restorer = Native::SIGNAL_RETURNS[usize::from(action.has(SA_SIGINFO))].0;
     registers.r[UserContext::LR] = if action.has(SA_RESTORER) { action.restorer } else { restorer };
@@ -121,34 +121,28 @@ pub fn write_signal_frame(
     Ok(())
 }
 
-/// Returns from a handler with `SA_SIGINFO`.
-pub fn sigreturn(task: &mut Task) -> Result<usize> {
-    let context_at = task.registers.sp().0.wrapping_add(size_of::<PaddedInfo>());
-    return_from_handler(task, VirtAddr(context_at))
+/// Restores the registers from the frame of a handler with `SA_SIGINFO`.
+pub fn pop_signal_frame(task: &mut impl UserThread) -> Result<SavedSignalState> {
+    let context_at = task.registers().sp().0.wrapping_add(size_of::<PaddedInfo>());
+    restore(task, VirtAddr(context_at))
 }
 
-pub fn plain_sigreturn(task: &mut Task) -> Result<usize> {
-    return_from_handler(task, task.registers.sp())
+/// Restores the registers from the frame of a handler without `SA_SIGINFO`.
+pub fn pop_plain_signal_frame(task: &mut impl UserThread) -> Result<SavedSignalState> {
+    let context_at = task.registers().sp();
+    restore(task, context_at)
 }
 
-/// The result is whatever the interrupted code had in its register.
-fn return_from_handler(task: &mut Task, context_at: VirtAddr) -> Result<usize> {
-    match task.read::<UserSignalContext>(context_at) {
-        Ok(context) if context.vfp.header == VFP_HEADER => restore(task, &context),
-        _ => task.force_signal(SigInfo::from_kernel(Signal::SEGV)),
+fn restore(task: &mut impl UserThread, context_at: VirtAddr) -> Result<SavedSignalState> {
+    let context: UserSignalContext = task.read(context_at)?;
+    if context.vfp.header != VFP_HEADER {
+        return Err(Errno::EINVAL);
     }
-    Ok(task.registers.r[0])
-}
-
-fn restore(task: &mut Task, context: &UserSignalContext) {
     let mut fpu = Native::save_fpu();
     (fpu.d, fpu.fpscr) = (context.vfp.d, context.vfp.fpscr);
     Native::load_fpu(&fpu);
-    task.registers.r = context.registers;
-    task.registers.resume_at(context.pc, context.status);
-    task.set_signal_mask(context.mask);
-    if context.flags != PLAIN_FRAME {
-        // It is refused while an outer handler is still on the signal stack, which then stays.
-        let _ = task.alt_stack.replace(context.stack, task.registers.sp());
-    }
+    task.registers().r = context.registers;
+    task.registers().resume_at(context.pc, context.status);
+    let stack = (context.flags != PLAIN_FRAME).then_some(context.stack);
+    Ok(SavedSignalState { mask: context.mask, stack })
 }

@@ -1,19 +1,8 @@
-//! What is particular to ARMv7: the layouts of `stat64` and `statfs64`, and the calls that come in
-//! a second width.
-#![allow(non_upper_case_globals)]
+//! The layout of `struct stat64` on ARMv7.
 
-use linux_raw_sys::general::*;
-use pagoda_hal::VirtAddr;
 use zerocopy::{Immutable, IntoBytes};
 
-use super::attributes::Subject::{self, Descriptor, Path};
-use super::attributes::{Statx, VolumeStatus};
-use super::path::{CWD, UserPath};
-use super::socket::messages;
-use super::{descriptors, io, legacy, locks, sync};
-use crate::Task;
-use crate::arch::split_offset;
-use crate::errno::{Errno, Result};
+use crate::vfs::stat::Statx;
 
 #[derive(Default, Immutable, IntoBytes)]
 #[repr(C)]
@@ -55,73 +44,4 @@ impl From<Statx> for Stat {
             ..Self::default()
         }
     }
-}
-
-/// `struct statfs64`.
-#[derive(Immutable, IntoBytes)]
-#[repr(C, packed(4))]
-struct WideVolumeStatus {
-    magic: usize,
-    block_size: usize,
-    blocks: [u64; 3],
-    files: [u64; 2],
-    id: [u32; 2],
-    name_max: usize,
-    fragment_size: usize,
-    flags_and_spare: [usize; 5],
-}
-
-fn statfs64(task: &mut Task, subject: Subject, size: usize, address: usize) -> Result<usize> {
-    // C libraries pad the record to a multiple of 8.
-    if ![0, 4].map(|padding| size_of::<WideVolumeStatus>() + padding).contains(&size) {
-        return Err(Errno::EINVAL);
-    }
-    let narrow = VolumeStatus::of(task, subject)?;
-    let status = WideVolumeStatus {
-        magic: narrow.magic,
-        block_size: narrow.block_size,
-        blocks: narrow.blocks.map(|count| count as u64),
-        files: narrow.files.map(|count| count as u64),
-        id: narrow.id,
-        name_max: narrow.name_max,
-        fragment_size: narrow.fragment_size,
-        flags_and_spare: narrow.flags_and_spare,
-    };
-    task.write(VirtAddr(address), &status).and(Ok(0))
-}
-
-/// `fcntl64` adds only a wider form of each lock command.
-fn fcntl64(task: &mut Task, fd: usize, command: u32, argument: usize) -> Result<usize> {
-    match command {
-        F_GETLK64..=F_SETLKW64 => {
-            locks::lock_range::<i64>(task, fd, command - F_GETLK64 + F_GETLK, VirtAddr(argument))
-        }
-        _ => descriptors::fcntl(task, fd, command, argument),
-    }
-}
-
-fn llseek(task: &mut Task, [fd, high, low, result, whence, _]: [usize; 6]) -> Result<usize> {
-    let offset = task.files.get(fd)?.seek(task, split_offset(low, high), whence as u32)?;
-    task.write(VirtAddr(result), &offset).and(Ok(0))
-}
-
-pub fn legacy_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<usize>> {
-    let [a, b, c, d, e, f] = args;
-    let named = UserPath(CWD, a);
-    Some(match number {
-        __NR__llseek => llseek(task, args),
-        __NR_truncate => io::truncate(task, named, b as isize as i64),
-        __NR_ftruncate => io::ftruncate(task, a, b as isize as i64),
-        __NR_fcntl64 => fcntl64(task, a, b as u32, c),
-        __NR_sendfile => io::sendfile::<i32>(task, [a, b], c, d),
-        __NR_arm_fadvise64_64 => sync::fadvise(task, a, split_offset(e, f), b as u32),
-        __NR_arm_sync_file_range => {
-            sync::sync_file_range(task, a, [split_offset(c, d), split_offset(e, f)], b as u32)
-        }
-        __NR_send => messages::sendto(task, [a, b, c, d, 0, 0]),
-        __NR_recv => messages::recvfrom(task, [a, b, c, d, 0, 0]),
-        __NR_statfs64 => statfs64(task, Path(named, 0), b, c),
-        __NR_fstatfs64 => statfs64(task, Descriptor(a), b, c),
-        _ => return legacy::legacy_call(task, number, args),
-    })
 }

@@ -13,10 +13,10 @@ use pagoda_hal::{Threads, VirtAddr};
 use pagoda_x86_64::{FpuState, USER_CODE_SELECTOR, USER_DATA_SELECTOR, UserContext};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::Task;
-use crate::arch::fault_address;
+use crate::arch::{SavedSignalState, UserThread, fault_address};
 use crate::errno::{Errno, Result};
-use crate::signal::{AltStack, Handler, PaddedInfo, SigInfo, SigSet, Signal};
+use crate::signal::{AltStack, Handler, PaddedInfo, SigSet};
+use crate::user::UserAccess;
 
 /// What a function may use below the stack pointer.
 pub const RED_ZONE: usize = 128;
@@ -73,7 +73,7 @@ fn uses_xsave() -> bool {
 
 /// Writes a frame below `top`, and points the registers at the handler.
 pub fn write_signal_frame(
-    task: &mut Task,
+    task: &mut impl UserThread,
     Handler { info, action, .. }: &Handler,
     top: VirtAddr,
     mask: SigSet,
@@ -86,15 +86,15 @@ pub fn write_signal_frame(
     write_fpu_state(task, fpu_state)?;
 
     // The registers may hold the vector of an interrupt, which is none of the program's business.
-    let is_exception = task.registers.vector < FIRST_INTERRUPT;
+    let is_exception = task.registers().vector < FIRST_INTERRUPT;
     let context = UserSignalContext {
         flags: UC_SIGCONTEXT_SS | if uses_xsave() { UC_FP_XSTATE } else { 0 },
         link: 0,
         stack,
-        registers: saved_registers(&mut task.registers).map(|register| *register),
+        registers: saved_registers(task.registers()).map(|register| *register),
         selectors: [USER_CODE_SELECTOR, 0, 0, USER_DATA_SELECTOR],
-        error_code: if is_exception { task.registers.error_code } else { 0 },
-        trap_number: if is_exception { task.registers.vector } else { 0 },
+        error_code: if is_exception { task.registers().error_code } else { 0 },
+        trap_number: if is_exception { task.registers().vector } else { 0 },
         old_mask: mask,
         fault_address: fault_address(info).unwrap_or(0),
         fpu_state: fpu_state.0,
@@ -106,7 +106,7 @@ pub fn write_signal_frame(
     let sp = context_at - size_of::<usize>();
     task.write(sp, &Frame { return_address: action.restorer, context, info: info.padded() })?;
 
-    let registers = &mut task.registers;
+    let registers = task.registers();
     (registers.rip, registers.rsp, registers.rax) = (action.handler, sp.0, 0);
     registers.rdi = info.signal().number() as usize;
     registers.rsi = context_at.0 + size_of::<UserSignalContext>();
@@ -116,7 +116,7 @@ pub fn write_signal_frame(
     Ok(())
 }
 
-fn write_fpu_state(task: &mut Task, to: VirtAddr) -> Result<()> {
+fn write_fpu_state(task: &mut impl UserThread, to: VirtAddr) -> Result<()> {
     let (mut state, size) = (Native::save_fpu(), Native::fpu_bytes());
     let software = &mut state.as_bytes_mut()[SOFTWARE_BYTES];
     software.fill(0);
@@ -129,7 +129,7 @@ fn write_fpu_state(task: &mut Task, to: VirtAddr) -> Result<()> {
     if uses_xsave() { task.write(to + size, &XSAVE_END_MAGIC) } else { Ok(()) }
 }
 
-fn read_fpu_state(task: &mut Task, from: VirtAddr) -> Result<FpuState> {
+fn read_fpu_state(task: &mut impl UserThread, from: VirtAddr) -> Result<FpuState> {
     let mut state = FpuState::default();
     if from.0 != 0 {
         let (legacy, extended) = state.as_bytes_mut().split_at_mut(FpuState::FXSAVE_BYTES);
@@ -141,23 +141,13 @@ fn read_fpu_state(task: &mut Task, from: VirtAddr) -> Result<FpuState> {
     Ok(state)
 }
 
-/// Returns from a handler. The result is whatever the interrupted code had in its register.
-pub fn sigreturn(task: &mut Task) -> Result<usize> {
-    if pop_signal_frame(task).is_err() {
-        task.force_signal(SigInfo::from_kernel(Signal::SEGV));
-    }
-    Ok(task.registers.rax)
-}
-
-fn pop_signal_frame(task: &mut Task) -> Result<()> {
-    let context: UserSignalContext = task.read(VirtAddr(task.registers.rsp))?;
+/// Restores the registers from the frame that a returning handler has left on the stack.
+pub fn pop_signal_frame(task: &mut impl UserThread) -> Result<SavedSignalState> {
+    let sp = VirtAddr(task.registers().rsp);
+    let context: UserSignalContext = task.read(sp)?;
     Native::load_fpu(&read_fpu_state(task, VirtAddr(context.fpu_state))?);
-    for (register, saved) in saved_registers(&mut task.registers).into_iter().zip(context.registers)
-    {
+    for (register, saved) in saved_registers(task.registers()).into_iter().zip(context.registers) {
         *register = saved;
     }
-    task.set_signal_mask(context.mask);
-    // It is refused while an outer handler is still on the signal stack, which then stays.
-    let _ = task.alt_stack.replace(context.stack, VirtAddr(task.registers.rsp));
-    Ok(())
+    Ok(SavedSignalState { mask: context.mask, stack: Some(context.stack) })
 }

@@ -1,9 +1,8 @@
-//! What is particular to x86-64: the layout of `struct stat`.
+//! The layout of `struct stat` on x86-64.
 
 use zerocopy::{Immutable, IntoBytes};
 
-use super::attributes::Statx;
-pub use super::legacy::legacy_call;
+use crate::vfs::stat::Statx;
 
 #[derive(Immutable, IntoBytes)]
 #[repr(C)]

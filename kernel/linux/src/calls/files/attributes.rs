@@ -6,26 +6,28 @@ use alloc::vec::Vec;
 use linux_raw_sys::general::{
     ANON_INODE_FS_MAGIC, AT_EACCESS, AT_FDCWD, AT_NO_AUTOMOUNT, AT_STATX_SYNC_TYPE,
     DEVPTS_SUPER_MAGIC, NAME_MAX, PIPEFS_MAGIC, PROC_SUPER_MAGIC, R_OK, S_ISGID, SOCKFS_MAGIC,
-    STATX__RESERVED, STATX_BASIC_STATS, SYSFS_MAGIC, TMPFS_MAGIC, UTIME_NOW, UTIME_OMIT, W_OK,
-    X_OK,
+    STATX__RESERVED, SYSFS_MAGIC, TMPFS_MAGIC, UTIME_NOW, UTIME_OMIT, W_OK, X_OK,
 };
 use pagoda_core::Kernel;
 use pagoda_core::time::SECOND;
 use pagoda_hal::{PAGE_SIZE, VirtAddr};
-use zerocopy::{FromZeros, Immutable, IntoBytes};
+use zerocopy::{Immutable, IntoBytes};
 
-use super::arch::Stat;
-use super::directory::ENTRY_BYTES;
-use super::inode::{Content, Inode, Metadata, PERMISSIONS, Timestamp, Volume};
 use super::path::UserPath;
-use super::ram_file::QUOTA;
-use super::{bits_if, mount, only_flags};
-use crate::Task;
+use crate::arch::Stat;
+use crate::caller::Caller;
+use crate::credentials::Credentials;
 use crate::errno::{Errno, Result};
-use crate::process::Credentials;
+use crate::flags::{bits_if, only_flags};
+use crate::task::Task;
 use crate::time::{Time, Timespec};
+use crate::user::UserAccess;
+use crate::vfs::directory::ENTRY_BYTES;
+use crate::vfs::inode::{Content, Inode, Metadata, PERMISSIONS, Timestamp, Volume};
+use crate::vfs::mount;
+use crate::vfs::ram_file::QUOTA;
+use crate::vfs::stat::Statx;
 
-pub const TERMINALS_MAJOR: u32 = 136;
 /// `statfs`'s flags: that there are any, and how access times are kept.
 const ST_NOSUID: usize = 0x2;
 const ST_VALID: usize = 0x20;
@@ -81,70 +83,6 @@ impl Subject {
 
 fn only_owner(inode: &Inode, who: &Credentials) -> Result<()> {
     if inode.obeys(who) { Ok(()) } else { Err(Errno::EPERM) }
-}
-
-#[derive(Clone, Copy, FromZeros, Immutable, IntoBytes)]
-#[repr(C)]
-pub struct StatxTime {
-    pub seconds: i64,
-    pub nanos: u32,
-    reserved: u32,
-}
-
-/// `struct statx`, which is the same on every architecture. `struct stat` is made from it.
-#[derive(FromZeros, Immutable, IntoBytes)]
-#[repr(C)]
-pub struct Statx {
-    mask: u32,
-    pub block_size: u32,
-    attributes: u64,
-    pub links: u32,
-    pub user: u32,
-    pub group: u32,
-    /// Sixteen bits, and as many of padding.
-    pub mode: u32,
-    pub number: u64,
-    pub size: u64,
-    pub sectors: u64,
-    attributes_mask: u64,
-    pub accessed: StatxTime,
-    born: StatxTime,
-    pub changed: StatxTime,
-    pub modified: StatxTime,
-    /// Major and minor.
-    pub device: [u32; 2],
-    pub volume: [u32; 2],
-    spare: [u64; 14],
-}
-
-impl From<&Inode> for Statx {
-    fn from(inode: &Inode) -> Self {
-        let time = |Timestamp { seconds, nanos }| StatxTime { seconds, nanos, reserved: 0 };
-        let metadata = inode.current_metadata().clone();
-        let (pages, device) = match &inode.content {
-            Content::File(file) => (file.object.resident_pages(), 0),
-            Content::Device(device) => (0, *device as u32),
-            Content::Terminal(terminal) => (0, TERMINALS_MAJOR << 8 | terminal.number),
-            _ => (0, 0),
-        };
-        Self {
-            mask: STATX_BASIC_STATS,
-            block_size: PAGE_SIZE as u32,
-            links: metadata.links,
-            user: metadata.user,
-            group: metadata.group,
-            mode: inode.file_type() | metadata.permissions,
-            number: inode.number,
-            size: inode.size(),
-            sectors: pages as u64 * (PAGE_SIZE as u64 / 512),
-            accessed: time(metadata.accessed),
-            changed: time(metadata.changed),
-            modified: time(metadata.modified),
-            device: [device >> 8, device & 0xff],
-            volume: [0, inode.volume as u32],
-            ..Self::new_zeroed()
-        }
-    }
 }
 
 pub fn stat(task: &mut Task, subject: Subject, address: usize) -> Result<usize> {

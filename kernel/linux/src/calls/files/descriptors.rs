@@ -1,7 +1,5 @@
 //! The calls that duplicate, close and configure descriptors.
 
-use alloc::sync::Arc;
-
 use linux_raw_sys::general::{
     F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_GETFL, F_GETLK, F_GETPIPE_SZ, F_OFD_GETLK, F_OFD_SETLKW,
     F_SETFD, F_SETFL, F_SETLKW, FASYNC, FD_CLOEXEC, O_APPEND, O_CLOEXEC, O_DIRECT, O_NOATIME,
@@ -10,12 +8,16 @@ use linux_raw_sys::general::{
 use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
 use pagoda_hal::VirtAddr;
 
-use super::inode::Content;
-use super::table::{Descriptor, index};
-use super::{locks, only_flags, pipe};
-use crate::Task;
+use super::locks;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
+use crate::flags::only_flags;
+use crate::task::Task;
 use crate::unsupported::unsupported;
+use crate::user::UserAccess;
+use crate::vfs::inode::Content;
+use crate::vfs::pipe;
+use crate::vfs::table::{Descriptor, index};
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
 const CLOSE_RANGE_CLOEXEC: u32 = 4;
@@ -26,7 +28,7 @@ pub fn close_range(task: &mut Task, first: usize, last: usize, flags: u32) -> Re
         return Err(Errno::EINVAL);
     }
     // A table that is the caller's alone is kept, and with it the file locks.
-    if flags & CLOSE_RANGE_UNSHARE != 0 && Arc::strong_count(&task.files) > 1 {
+    if flags & CLOSE_RANGE_UNSHARE != 0 && task.files.is_shared() {
         task.set_files(task.files.duplicate()?);
     }
     for fd in index(first)..task.files.used().end.min(index(last).saturating_add(1)) {

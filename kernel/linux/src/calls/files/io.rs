@@ -5,15 +5,18 @@ use pagoda_core::sched;
 use pagoda_hal::{PAGE_SIZE, VirtAddr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::buffers::{Buffers, MAX_TRANSFER, Segment, read_segments};
-use super::directory::Listed;
-use super::inode::{Content, Inode};
-use super::open_file::OpenFile;
 use super::path::UserPath;
 use super::staging;
-use crate::Task;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
+use crate::fallible::zeroed;
+use crate::task::Task;
 use crate::unsupported::unsupported;
+use crate::user::UserAccess;
+use crate::vfs::buffers::{Buffers, MAX_TRANSFER, Segment, read_segments};
+use crate::vfs::directory::Listed;
+use crate::vfs::inode::{Content, Inode};
+use crate::vfs::open_file::OpenFile;
 
 #[derive(Clone, Copy)]
 pub enum Direction {
@@ -43,14 +46,7 @@ fn transfer(
     if staging::is_needed(task, segments) {
         return match direction {
             Direction::Read => {
-                staging::read(task, segments, |buffers, moved| match file.stream() {
-                    // With data in hand, a stream gives only what it has already.
-                    Some(stream) if moved > 0 => match stream.unread() {
-                        Some(1..) => stream.read(buffers, false),
-                        _ => Ok(()),
-                    },
-                    _ => step(buffers, moved),
-                })
+                staging::read(task, segments, |buffers, moved| file.read_more(buffers, at, moved))
             }
             Direction::Write => staging::write(task, segments, step),
         };
@@ -106,7 +102,7 @@ where
     };
     from.mark_accessed();
     let end = object.len().min(start + count.min(MAX_TRANSFER) as u64);
-    let (mut at, mut outcome, mut page) = (start, Ok(()), super::zeroed(PAGE_SIZE)?);
+    let (mut at, mut outcome, mut page) = (start, Ok(()), zeroed(PAGE_SIZE)?);
     while at < end && outcome.is_ok() && (at == start || !task.thread.is_interrupted()) {
         let into = at as usize % PAGE_SIZE;
         let bytes = &mut page[..(end - at).min((PAGE_SIZE - into) as u64) as usize];

@@ -1,17 +1,30 @@
-//! The file calls that every architecture has.
+//! Finds the handler of a file or socket call that every architecture has.
+
 #![allow(non_upper_case_globals)]
 
-use super::attributes::Subject::{Descriptor, Path};
-use super::io::Direction::{Read, Write};
-use super::path::{CWD, UserPath};
-use super::socket::{calls as socket, messages, options};
-use super::{
-    arch, attributes, descriptors, epoll, eventfd, io, locks, names, open, path, pipe, poll, sync,
-};
-use crate::Task;
+pub mod attributes;
+pub mod descriptors;
+pub mod epoll;
+pub mod io;
+pub mod locks;
+pub mod names;
+pub mod open;
+pub mod path;
+pub mod poll;
+mod staging;
+pub mod streams;
+pub mod sync;
+
+use self::attributes::Subject::{Descriptor, Path};
+use self::io::Direction::{Read, Write};
+use self::path::UserPath;
 use crate::arch::linux::*;
 use crate::arch::{split_offset, wide_argument};
+use crate::calls::net::{messages, options};
+use crate::calls::{net, own};
 use crate::errno::Result;
+use crate::task::Task;
+use crate::vfs::path::CWD;
 
 /// The registers that a 64-bit argument takes.
 const WIDE: usize = size_of::<i64>() / size_of::<usize>();
@@ -59,7 +72,7 @@ fn other_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<u
 
         __NR_openat => open::open(task, at, c as u32, d as u32),
         __NR_memfd_create => open::memfd_create(task, a, b as u32),
-        __NR_pipe2 => pipe::pipe(task, a, b as u32),
+        __NR_pipe2 => streams::pipe(task, a, b as u32),
         __NR_close => task.files.close(a).and(Ok(0)),
         __NR_close_range => descriptors::close_range(task, a, b, c as u32),
         __NR_dup => descriptors::fcntl(task, a, F_DUPFD, 0),
@@ -71,18 +84,18 @@ fn other_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<u
         __NR_epoll_create1 => epoll::create(task, a as u32),
         __NR_epoll_ctl => epoll::control(task, a, b as u32, c, d),
         __NR_epoll_pwait => epoll::wait(task, args),
-        __NR_eventfd2 => eventfd::eventfd(task, a as u32, b as u32),
+        __NR_eventfd2 => streams::eventfd(task, a as u32, b as u32),
 
-        __NR_socket => socket::socket(task, [a as u32, b as u32, c as u32]),
-        __NR_socketpair => socket::socketpair(task, [a as u32, b as u32, c as u32], d),
-        __NR_bind => socket::bind(task, a, b, c as u32),
-        __NR_listen => socket::listen(task, a),
-        __NR_connect => socket::connect(task, a, b, c as u32),
-        __NR_accept => socket::accept(task, a, [b, c], 0),
-        __NR_accept4 => socket::accept(task, a, [b, c], d as u32),
-        __NR_getsockname => socket::getsockname(task, a, [b, c]),
-        __NR_getpeername => socket::getpeername(task, a, [b, c]),
-        __NR_shutdown => socket::shutdown(task, a, b as u32),
+        __NR_socket => net::socket(task, [a as u32, b as u32, c as u32]),
+        __NR_socketpair => net::socketpair(task, [a as u32, b as u32, c as u32], d),
+        __NR_bind => net::bind(task, a, b, c as u32),
+        __NR_listen => net::listen(task, a),
+        __NR_connect => net::connect(task, a, b, c as u32),
+        __NR_accept => net::accept(task, a, [b, c], 0),
+        __NR_accept4 => net::accept(task, a, [b, c], d as u32),
+        __NR_getsockname => net::getsockname(task, a, [b, c]),
+        __NR_getpeername => net::getpeername(task, a, [b, c]),
+        __NR_shutdown => net::shutdown(task, a, b as u32),
         __NR_sendto => messages::sendto(task, args),
         __NR_recvfrom => messages::recvfrom(task, args),
         __NR_sendmsg => messages::sendmsg(task, a, b, c as u32),
@@ -115,6 +128,6 @@ fn other_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<u
         __NR_fchdir => path::fchdir(task, a),
         __NR_getcwd => path::getcwd(task, a, b),
         __NR_umask => path::umask(task, a as u32),
-        _ => return arch::legacy_call(task, number, args),
+        _ => return own::file_call(task, number, args),
     })
 }

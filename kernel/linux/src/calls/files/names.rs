@@ -8,59 +8,14 @@ use linux_raw_sys::general::{
     S_ISUID, W_OK,
 };
 
-use super::directory::TREE;
-use super::inode::{Content, Inode, Volume};
-use super::only_flags;
-use super::path::{LastLink, Place, UserPath, read_path};
-use super::ram_file::ensure_room;
-use crate::Task;
+use super::path::{UserPath, read_path};
 use crate::errno::{Errno, Result};
+use crate::flags::only_flags;
+use crate::task::Task;
 use crate::unsupported::unsupported;
-
-impl Place {
-    /// Gives the name, which must be free, to the new file that `make` returns.
-    pub fn create(&self, make: impl FnOnce() -> Result<Arc<Inode>>) -> Result<Arc<Inode>> {
-        self.give_name(|| make().inspect(|inode| inode.give_to_maker(&self.who, &self.directory)))
-    }
-
-    fn give_name(&self, make: impl FnOnce() -> Result<Arc<Inode>>) -> Result<Arc<Inode>> {
-        if self.inode.is_some() {
-            return Err(Errno::EEXIST);
-        }
-        self.directory.permits(&self.who, W_OK)?;
-        ensure_room()?;
-        pagoda_core::headroom()?;
-        let inode = make()?;
-        let _tree = TREE.lock();
-        if self.lookup()?.is_some() {
-            return Err(Errno::EEXIST);
-        }
-        let misnamed = self.ends_in_slash() && !inode.is_directory();
-        if misnamed || self.directory.is_removed() || self.directory.volume != Volume::Ram {
-            return Err(Errno::ENOENT);
-        }
-        self.directory.attach(self.name(), &inode)?;
-        Ok(inode)
-    }
-
-    /// Whether the name is `/`, `.` or `..`, which no directory really holds.
-    fn is_implied(&self) -> bool {
-        matches!(self.name(), b"" | b"." | b"..")
-    }
-
-    /// Whether `inode`, which has the name, may lose it.
-    fn check_removable(&self, inode: &Inode) -> Result<()> {
-        if self.directory.volume != Volume::Ram {
-            Err(Errno::EPERM)
-        } else if self.ends_in_slash() && !inode.is_directory() {
-            Err(Errno::ENOTDIR)
-        } else if inode.volume != Volume::Ram {
-            Err(Errno::EBUSY)
-        } else {
-            self.directory.permits_removal(&self.who, inode)
-        }
-    }
-}
+use crate::vfs::directory::TREE;
+use crate::vfs::inode::{Content, Inode, Volume};
+use crate::vfs::path::{LastLink, Place};
 
 /// Whether `inode` may be deleted by a call that expects a directory, or by one that does not.
 fn check_deletable(inode: &Inode, expects_directory: bool) -> Result<()> {

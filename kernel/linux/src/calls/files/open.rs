@@ -5,22 +5,26 @@ use alloc::sync::Arc;
 use linux_raw_sys::general::{
     __O_TMPFILE, MFD_CLOEXEC, MFD_EXEC, NAME_MAX, O_ACCMODE, O_APPEND, O_CLOEXEC, O_CREAT,
     O_DIRECT, O_DIRECTORY, O_EXCL, O_LARGEFILE, O_NOATIME, O_NOCTTY, O_NOFOLLOW, O_NONBLOCK,
-    O_PATH, O_RDONLY, O_SYNC, O_TRUNC, O_WRONLY, R_OK, W_OK, X_OK,
+    O_PATH, O_RDONLY, O_SYNC, O_TRUNC, O_WRONLY, R_OK, W_OK,
 };
-use pagoda_core::WriteDenial;
 use pagoda_hal::VirtAddr;
 
-use super::devices::Device;
-use super::inode::{Content, Inode};
-use super::open_file::OpenFile;
-use super::path::{self, CWD, LastLink, Place, UserPath};
-use super::ram_file::RamFile;
-use super::terminal::{self, Terminal};
-use super::{bits_if, concat, io, pipe};
-use crate::Task;
+use super::io;
+use super::path::UserPath;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::process::identity::family_of;
+use crate::fallible::concat;
+use crate::flags::bits_if;
+use crate::task::Task;
 use crate::unsupported::unsupported;
+use crate::user::UserAccess;
+use crate::vfs::devices::Device;
+use crate::vfs::inode::{Content, Inode};
+use crate::vfs::open_file::OpenFile;
+use crate::vfs::path::{LastLink, Place};
+use crate::vfs::pipe;
+use crate::vfs::ram_file::RamFile;
+use crate::{process, tty};
 
 /// The flags that still count beside `O_PATH`.
 const PATH_FLAGS: u32 = O_PATH | O_DIRECTORY | O_NOFOLLOW;
@@ -87,10 +91,10 @@ fn open_inode(task: &Task, inode: &Arc<Inode>, flags: u32) -> Result<Arc<OpenFil
     match &inode.content {
         _ if flags & O_PATH != 0 => OpenFile::open(inode.clone(), flags),
         Content::Pipe(home) => pipe::open(inode.clone(), home, flags),
-        Content::Terminal(terminal) => terminal.open(task, inode.clone(), flags),
-        Content::Device(Device::NewTerminal) => terminal::open_master(task, inode.clone(), flags),
+        Content::Terminal(terminal) => terminal.clone().open(task, inode.clone(), flags),
+        Content::Device(Device::NewTerminal) => tty::open_master(task, inode.clone(), flags),
         Content::Device(Device::OwnTerminal) => {
-            let terminal = Terminal::of_session(family_of(task, 0)?.session);
+            let terminal = tty::of_session(process::family(task.process.pid).session);
             terminal.ok_or(Errno::ENXIO)?.open(task, inode.clone(), flags)
         }
         Content::Socket | Content::Handle => Err(Errno::ENXIO),
@@ -115,16 +119,6 @@ fn find_or_create(mut place: Place, mode: u32, exclusive: bool) -> Result<(Arc<I
     }
 }
 
-impl Place {
-    pub fn create_file(&self, mode: u32) -> Result<Arc<Inode>> {
-        self.create(|| {
-            let directory = self.directory.path().unwrap_or_default();
-            let directory = directory.strip_suffix(b"/").unwrap_or(&directory);
-            RamFile::create(&concat(&[directory, b"/", self.name()])?, mode)
-        })
-    }
-}
-
 pub fn memfd_create(task: &mut Task, name: usize, flags: u32) -> Result<usize> {
     const PREFIX: &[u8] = b"/memfd:";
     if flags & !(MFD_CLOEXEC | MFD_EXEC) != 0 {
@@ -138,18 +132,4 @@ pub fn memfd_create(task: &mut Task, name: usize, flags: u32) -> Result<usize> {
     let file = OpenFile::for_memfd(RamFile::create(&concat(&[PREFIX, &name])?, 0o777)?)?;
     file.inode.give_to(&task.credentials());
     task.install(&file, bits_if(flags & MFD_CLOEXEC != 0, O_CLOEXEC))
-}
-
-/// The contents of the program that `path` names, which nobody can write to for as long as the
-/// result lives. `ETXTBSY` if somebody can now.
-pub fn open_executable(task: &Task, path: &[u8]) -> Result<WriteDenial> {
-    let inode = path::locate(task, CWD, concat(&[path])?, LastLink::Follow)?.existing()?;
-    match &inode.content {
-        Content::File(file) => {
-            inode.permits(&task.credentials(), X_OK)?;
-            inode.mark_accessed();
-            file.object.deny_writes().ok_or(Errno::ETXTBSY)
-        }
-        _ => Err(Errno::EACCES),
-    }
 }

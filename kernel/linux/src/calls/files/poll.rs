@@ -4,16 +4,19 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use linux_raw_sys::general::{POLLERR, POLLHUP, POLLNVAL, POLLPRI};
-use pagoda_core::time::{self, MICROSECOND, MILLISECOND};
-use pagoda_core::{WaitError, WaitQueue};
+use pagoda_core::time::{MICROSECOND, MILLISECOND};
+use pagoda_core::{WaitError, WaitQueue, time};
 use pagoda_hal::VirtAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
-use super::{MAX_DESCRIPTORS, zeroed};
-use crate::Task;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
+use crate::fallible::zeroed;
+use crate::task::Task;
 use crate::time::Time;
+use crate::user::UserAccess;
+use crate::vfs::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
+use crate::vfs::{MAX_DESCRIPTORS, epoll};
 
 /// What puts a descriptor in each of `select`'s sets.
 const SET_EVENTS: [u32; 3] = [READY_TO_READ | POLLHUP | POLLERR, READY_TO_WRITE | POLLERR, POLLPRI];
@@ -37,7 +40,7 @@ impl Watch {
     }
 
     fn events(&self) -> u32 {
-        if self.file.as_ref().is_some_and(|file| super::epoll::can_never_have(file, self.wanted)) {
+        if self.file.as_ref().is_some_and(|file| epoll::can_never_have(file, self.wanted)) {
             return 0;
         }
         let always = if self.file.is_some() { READY_TO_READ | READY_TO_WRITE } else { POLLNVAL };

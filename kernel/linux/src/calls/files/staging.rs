@@ -12,9 +12,11 @@
 use pagoda_core::sched;
 use pagoda_hal::{PAGE_SIZE, PageFault, Rights, VirtAddr, VirtRange};
 
-use super::buffers::{Buffers, Segment};
-use crate::Task;
+use crate::caller::Killable;
 use crate::errno::{Errno, Result};
+use crate::fallible::zeroed;
+use crate::task::Task;
+use crate::vfs::buffers::{Buffers, Segment};
 
 /// A longer transfer is made in parts, and another reader or writer may get between them.
 const PART: usize = 16 * PAGE_SIZE;
@@ -39,7 +41,7 @@ pub fn write(
     mut step: impl FnMut(&mut Buffers, u64) -> Result<()>,
 ) -> Result<usize> {
     let mut user = Buffers::new(task, segments);
-    let mut stage = super::zeroed::<u8>(user.remaining().min(PART))?;
+    let mut stage = zeroed::<u8>(user.remaining().min(PART))?;
     let mut moved = 0;
     let outcome = loop {
         let taken = user.take(&mut stage);
@@ -99,7 +101,7 @@ fn translate(mut buffers: Buffers, most_pages: usize) -> (usize, usize) {
         if pages == most_pages {
             return Err(Errno::EFAULT);
         }
-        task.space.populate(fault).or_else(|_| task.resolve_copy_fault(fault))?;
+        task.space().populate(fault).or_else(|_| task.resolve_copy_fault(fault))?;
         pages += 1;
         Ok(())
     });

@@ -6,10 +6,10 @@ use linux_raw_sys::general::{
     SYNC_FILE_RANGE_WAIT_BEFORE, SYNC_FILE_RANGE_WRITE,
 };
 
-use super::inode::Volume;
-use super::only_flags;
-use crate::Task;
 use crate::errno::{Errno, Result};
+use crate::flags::only_flags;
+use crate::task::Task;
+use crate::vfs::inode::Volume;
 
 /// Serves `fsync` and `fdatasync`.
 pub fn fsync(task: &Task, fd: usize) -> Result<usize> {

@@ -4,10 +4,12 @@ use linux_raw_sys::general::*;
 use pagoda_hal::{PAGE_SIZE, Rights, VirtAddr, VirtRange};
 use pagoda_vm::{Backing, OnFork};
 
-use super::fault::populate;
-use super::{mappings, pages};
-use crate::Task;
+use super::pages;
+use crate::caller::Killable;
 use crate::errno::{Errno, Result};
+use crate::memory::mappings;
+use crate::task::Task;
+use crate::task::fault::populate;
 use crate::unsupported::unsupported;
 
 enum Advice {

@@ -5,11 +5,12 @@ use pagoda_core::{Kernel, Object, frames, vm};
 use pagoda_hal::{PAGE_SIZE, Rights, VirtAddr, VirtRange};
 use pagoda_vm::{Error, Mapping, Placement, Role};
 
-use super::fault::populate;
+use super::pages;
 use super::residence::lock_new;
-use super::{mappings, pages};
-use crate::Task;
 use crate::errno::{Errno, Result};
+use crate::memory::mappings;
+use crate::task::Task;
+use crate::task::fault::populate;
 use crate::unsupported::unsupported;
 
 const UNSUPPORTED_FLAGS: u32 = MAP_HUGETLB | MAP_GROWSDOWN | crate::arch::OWN_MAP_FLAGS;

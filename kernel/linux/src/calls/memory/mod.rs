@@ -1,22 +1,17 @@
-//! Linux's memory calls, and page faults. This checks arguments; `pagoda_vm` does the work.
+//! Linux's memory calls. They check their arguments, and `pagoda_vm` does the work.
 
 mod advise;
-mod fault;
 mod map;
 mod remap;
 mod residence;
-pub mod shortage;
 
-use pagoda_core::{Kernel, Space};
 use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
-use pagoda_vm::Mapping;
 
-use crate::Task;
 use crate::arch::MMAP_OFFSET_UNIT;
 use crate::arch::linux::*;
 use crate::errno::{Errno, Result};
+use crate::task::Task;
 use crate::user::USER_END;
-pub use fault::{Unresolved, resolve};
 
 #[inline]
 #[expect(non_upper_case_globals, reason = "Linux's names")]
@@ -53,21 +48,4 @@ fn pages(start: VirtAddr, len: usize, outside: Errno) -> Result<VirtRange> {
     let end = len.checked_next_multiple_of(PAGE_SIZE).and_then(|len| start.0.checked_add(len));
     let end = end.map(VirtAddr).filter(|&end| len == 0 || end <= USER_END).ok_or(outside)?;
     Ok(VirtRange { start, end })
-}
-
-fn mapping_at(space: &Space, address: VirtAddr) -> Option<Mapping<Kernel>> {
-    space.mapping_from(address).filter(|(range, _)| range.contains(address)).map(|it| it.1)
-}
-
-/// The mappings in `range`, cut to fit it. No lock is held between two of them.
-pub fn mappings(
-    space: &Space,
-    mut range: VirtRange,
-) -> impl Iterator<Item = (VirtRange, Mapping<Kernel>)> {
-    core::iter::from_fn(move || {
-        let (whole, mapping) = space.mapping_from(range.start)?;
-        let part = whole.intersection(range);
-        range.start = whole.end;
-        (!part.is_empty()).then_some((part, mapping))
-    })
 }

@@ -5,10 +5,11 @@ use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
 use pagoda_vm::{Error, Mapping, Placement, Relocation};
 
 use super::map::{could_fit, must_fit, placement_error};
+use super::pages;
 use super::residence::lock_new;
-use super::{mapping_at, pages};
-use crate::Task;
 use crate::errno::{Errno, Result};
+use crate::memory::mapping_at;
+use crate::task::Task;
 
 /// The flags that give a meaning to the new address. Each needs `MREMAP_MAYMOVE`.
 const PLACING: u32 = MREMAP_FIXED | MREMAP_DONTUNMAP;

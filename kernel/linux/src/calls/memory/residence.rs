@@ -7,11 +7,13 @@ use pagoda_core::sched;
 use pagoda_hal::{PAGE_SIZE, Rights, VirtAddr, VirtRange};
 use pagoda_vm::Backing;
 
-use super::fault::populate;
-use super::{mappings, pages};
-use crate::Task;
+use super::pages;
+use crate::caller::Killable;
 use crate::errno::{Errno, Result};
-use crate::user::USER_END;
+use crate::memory::mappings;
+use crate::task::Task;
+use crate::task::fault::populate;
+use crate::user::{USER_END, UserAccess};
 
 const EVERYTHING: VirtRange = VirtRange { start: VirtAddr(0), end: USER_END };
 /// How many pages `mincore` answers for at a time. The answers are on the kernel's stack.

@@ -5,17 +5,19 @@ use core::mem::offset_of;
 
 use linux_raw_sys::general::{O_CLOEXEC, UIO_MAXIOV};
 use linux_raw_sys::net::*;
+use pagoda_core::handle::Handle;
 use pagoda_hal::VirtAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::calls::Held;
-use super::inbox::Files;
-use super::{Address, Socket};
-use crate::Task;
+use super::Held;
 use crate::errno::{Errno, Result};
-use crate::fs::bits_if;
-use crate::fs::buffers::{Buffers, Segment, read_segments};
+use crate::flags::bits_if;
+use crate::net::address::Address;
+use crate::net::receive_queue::Files;
+use crate::task::Task;
 use crate::unsupported::unsupported;
+use crate::user::UserAccess;
+use crate::vfs::buffers::{Buffers, Segment, read_segments};
 
 /// Linux's limit for one message.
 const MAX_FILES: usize = 253;
@@ -159,8 +161,8 @@ fn read_files(task: &mut Task, control: Segment) -> Result<Files> {
             let fd: u32 = task.read(at + HEAD + index * size_of::<u32>())?;
             let file = task.files.descriptor(fd as usize)?.file;
             // Frames in flight would count for no process when one must be killed.
-            if file.stream_as::<Socket>().is_some_and(|socket| !socket.0.is_tcp)
-                || file.handle().is_some_and(|handle| crate::native::holds_frames(&handle))
+            if file.as_socket().is_some_and(|socket| !socket.0.is_tcp)
+                || file.handle().is_some_and(Handle::holds_frames)
             {
                 return Err(refusal(task));
             } else if files.len() == MAX_FILES {

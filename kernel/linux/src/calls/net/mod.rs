@@ -1,17 +1,21 @@
 //! The calls that make, name and connect sockets.
 
+pub mod messages;
+pub mod options;
+
 use alloc::sync::Arc;
 
 use linux_raw_sys::general::{O_CLOEXEC, O_NONBLOCK, O_RDWR};
 use linux_raw_sys::net::*;
 
-use super::{Address, End, Socket, State};
-use crate::Task;
 use crate::errno::{Errno, Result};
-use crate::fs::inode::Content;
-use crate::fs::open_file::{OpenFile, READY_TO_READ};
-use crate::fs::{bits_if, only_flags};
+use crate::flags::{bits_if, only_flags};
+use crate::net::address::Address;
+use crate::net::{End, Socket, State};
+use crate::task::Task;
 use crate::unsupported::unsupported;
+use crate::vfs::inode::Content;
+use crate::vfs::open_file::{OpenFile, READY_TO_READ};
 
 /// The bits of `socket`'s type that are not flags.
 const TYPE_MASK: u32 = 0xf;
@@ -22,12 +26,12 @@ pub struct Held(Arc<OpenFile>);
 impl Held {
     pub fn new(task: &Task, fd: usize) -> Result<Self> {
         let file = task.files.get(fd)?;
-        file.stream_as::<Socket>().ok_or(Errno::ENOTSOCK)?;
+        file.as_socket().ok_or(Errno::ENOTSOCK)?;
         Ok(Self(file))
     }
 
-    pub(super) fn end(&self) -> &Arc<End> {
-        &self.0.stream_as::<Socket>().expect("checked when it was made").0
+    pub fn end(&self) -> &Arc<End> {
+        &self.0.as_socket().expect("checked when it was made").0
     }
 
     /// What the file's flags add to a call's.

@@ -5,57 +5,14 @@ use pagoda_core::time::{MICROSECOND, SECOND};
 use pagoda_hal::VirtAddr;
 use zerocopy::IntoBytes;
 
-use super::calls::Held;
-use super::inbox::CAPACITY;
-use crate::Task;
+use super::Held;
 use crate::errno::{Errno, Result};
+use crate::net::options::HINTS;
+use crate::net::receive_queue::CAPACITY;
+use crate::task::Task;
 use crate::time::Timeval;
 use crate::unsupported::unsupported;
-
-/// An option that is only kept. It concerns packets, of which there are none.
-struct Hint {
-    /// Its level and its name.
-    option: [u32; 2],
-    /// Linux's value for a new socket.
-    default: u32,
-    /// A number runs from 1 to this. Without it, the option is on or off.
-    most: Option<u32>,
-}
-
-const HINTS: [Hint; 8] = [
-    Hint { option: [SOL_SOCKET, SO_REUSEADDR], default: 0, most: None },
-    Hint { option: [SOL_SOCKET, SO_KEEPALIVE], default: 0, most: None },
-    Hint { option: [SOL_TCP, TCP_NODELAY], default: 0, most: None },
-    Hint { option: [SOL_TCP, TCP_CORK], default: 0, most: None },
-    Hint { option: [SOL_TCP, TCP_QUICKACK], default: 1, most: None },
-    Hint { option: [SOL_TCP, TCP_KEEPIDLE], default: 7200, most: Some(32767) },
-    Hint { option: [SOL_TCP, TCP_KEEPINTVL], default: 75, most: Some(32767) },
-    Hint { option: [SOL_TCP, TCP_KEEPCNT], default: 9, most: Some(127) },
-];
-
-#[derive(Clone, Copy, Default)]
-pub struct Options {
-    /// The values that have been set.
-    hints: [Option<u16>; HINTS.len()],
-    /// The seconds of `TCP_DEFER_ACCEPT`. It is a hint too: a server must expect a connection
-    /// without data even on Linux, once the time is up.
-    defer_accept: u32,
-    /// Whether it is on, and the seconds.
-    linger: [u32; 2],
-    /// In nanoseconds, for receiving and for sending. 0 is for ever.
-    timeouts: [u64; 2],
-}
-
-impl Options {
-    pub fn timeout(&self, sending: bool) -> Option<u64> {
-        Some(self.timeouts[usize::from(sending)]).filter(|&timeout| timeout > 0)
-    }
-
-    /// Whether closing a TCP socket resets the connection.
-    pub fn resets(&self) -> bool {
-        self.linger[0] != 0 && self.linger[1] == 0
-    }
-}
+use crate::user::UserAccess;
 
 fn hint(task: &Task, socket: &Held, option: [u32; 2]) -> Result<usize> {
     if option[0] != SOL_SOCKET && !socket.end().is_tcp {

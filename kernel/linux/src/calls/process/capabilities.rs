@@ -3,10 +3,12 @@
 use linux_raw_sys::general::{_LINUX_CAPABILITY_VERSION_3, CAP_LAST_CAP};
 use pagoda_hal::VirtAddr;
 
-use super::Credentials;
-use crate::Task;
+use crate::credentials::Credentials;
 use crate::errno::{Errno, Result};
+use crate::process;
+use crate::task::Task;
 use crate::unsupported::unsupported;
+use crate::user::UserAccess;
 
 /// The effective, permitted and inheritable sets: their low halves, then their high ones.
 type Sets = [[u32; 3]; 2];
@@ -30,7 +32,7 @@ pub fn capget(task: &mut Task, header: VirtAddr, to: VirtAddr) -> Result<usize> 
         Ok(_) | Err(Errno::EINVAL) if to.0 == 0 => return Ok(0),
         Ok(tid) if tid == 0 || tid == task.tid => sets(&task.credentials),
         Ok(tid) if (tid as i32) < 0 => return Err(Errno::EINVAL),
-        tid => sets(&super::find(tid?).ok_or(Errno::ESRCH)?.credentials.lock()),
+        tid => sets(&process::find(tid?).ok_or(Errno::ESRCH)?.credentials.lock()),
     };
     task.write(to, &sets).and(Ok(0))
 }

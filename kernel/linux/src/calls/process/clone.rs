@@ -4,7 +4,7 @@
 
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::Acquire;
 
 use linux_raw_sys::general::*;
 use pagoda_core::thread::{NewThread, Start};
@@ -12,14 +12,16 @@ use pagoda_core::wait::block_until;
 use pagoda_core::{Native, Space, Thread, headroom};
 use pagoda_hal::{Threads, UserContext, VirtAddr};
 
-use super::group::{Group, Member};
-use super::table::{Family, TABLE};
-use super::{Image, Pid, Process};
-use crate::Task;
+use crate::caller::{Caller, Killable};
+use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
+use crate::process::table::TABLE;
+use crate::process::thread_group::{Group, Member};
+use crate::process::{Family, Image, Process};
 use crate::signal::{AltStack, Signal};
+use crate::task::{SpaceUsers, Task, VforkHold};
 use crate::unsupported::unsupported;
-use crate::user::USER_END;
+use crate::user::{USER_END, UserAccess};
 
 /// `CLONE_SYSVSEM` shares nothing that exists here, and Linux too ignores `CLONE_DETACHED`.
 const SUPPORTED: u32 = CSIGNAL
@@ -67,19 +69,6 @@ impl Request {
     }
 }
 
-/// Keeps the parent of a `vfork` waiting until it is dropped.
-pub struct VforkHold {
-    released: Arc<AtomicBool>,
-    parent: Arc<Thread>,
-}
-
-impl Drop for VforkHold {
-    fn drop(&mut self) {
-        self.released.store(true, Release);
-        self.parent.wake();
-    }
-}
-
 #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "a legacy call"))]
 pub fn fork(task: &mut Task) -> Result<usize> {
     clone(task, Request { flags: SIGCHLD, ..Request::default() })
@@ -123,7 +112,7 @@ pub fn clone(task: &mut Task, request: Request) -> Result<usize> {
 
 fn create_child(task: &Task, request: &Request) -> Result<(NewThread, Task)> {
     let files =
-        if request.has(CLONE_FILES) { task.files.clone() } else { task.files.duplicate()? };
+        if request.has(CLONE_FILES) { task.files.share() } else { task.files.duplicate()? };
     let fs = if request.has(CLONE_FS) { task.fs.clone() } else { task.fs.duplicate()? };
     let space = if request.has(CLONE_VM) {
         task.space.clone()
@@ -133,6 +122,7 @@ fn create_child(task: &Task, request: &Request) -> Result<(NewThread, Task)> {
     let new_thread = NewThread::new(task.thread.affinity(), Some(space.clone()))?;
     let thread = new_thread.thread();
     headroom()?;
+    let users = if request.has(CLONE_VM) { task.space_users.share() } else { SpaceUsers::first() };
     let (tid, process) = enlist(task, request, thread, &space)?;
 
     let mut registers = task.registers.clone();
@@ -140,7 +130,7 @@ fn create_child(task: &Task, request: &Request) -> Result<(NewThread, Task)> {
     if request.stack.0 != 0 {
         registers.set_sp(request.stack);
     }
-    let mut child = Task::new(registers, tid, thread.clone(), process, space, files, fs);
+    let mut child = Task::new(registers, tid, thread.clone(), process, (space, users), files, fs);
     child.credentials = task.credentials();
     child.show_files();
     // Two threads that run at once cannot share a signal stack.

@@ -1,113 +1,20 @@
-//! Users and groups. Root may do anything.
-//!
-//! As on Linux they belong to each thread, and it is the C library that repeats a change in all of
-//! them. Other processes see the first thread's.
+//! The calls that read and change a thread's user and group IDs.
 
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 
 use pagoda_core::headroom;
 use pagoda_hal::VirtAddr;
 use zerocopy::IntoBytes;
 
-use super::Process;
-use crate::Task;
+use crate::caller::Caller;
+use crate::credentials::{Ids, Kind};
 use crate::errno::{Errno, Result};
+use crate::task::Task;
+use crate::user::UserAccess;
 
 const MAX_GROUPS: usize = 256;
 /// In a call, leaves an ID as it is.
 const UNCHANGED: u32 = u32::MAX;
-
-#[derive(Clone, Copy, Default)]
-pub struct Ids {
-    pub real: u32,
-    pub effective: u32,
-    pub saved: u32,
-}
-
-/// The default is root's.
-#[derive(Clone, Default)]
-pub struct Credentials {
-    pub user: Ids,
-    pub group: Ids,
-    /// It has given up root's powers, until its next `execve`.
-    pub renounced: bool,
-    other_groups: Option<Arc<Vec<u32>>>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Kind {
-    User,
-    Group,
-}
-
-impl Credentials {
-    pub fn is_root(&self) -> bool {
-        self.user.effective == 0 && !self.renounced
-    }
-
-    pub fn is_in(&self, group: u32) -> bool {
-        self.group.effective == group || self.other_groups().contains(&group)
-    }
-
-    /// Whether it may signal `target`, or change its CPUs.
-    pub fn commands(&self, target: &Process) -> Result<()> {
-        let allowed = self.is_root() || {
-            let Ids { real, saved, .. } = target.credentials.lock().user;
-            [self.user.real, self.user.effective].iter().any(|id| [real, saved].contains(id))
-        };
-        if allowed { Ok(()) } else { Err(Errno::EPERM) }
-    }
-
-    /// Whether it may read or change the limits of `target`, and see its addresses: it is root, or
-    /// `target` has no ID but this one's real ones.
-    pub fn owns(&self, target: &Process) -> bool {
-        let Self { user, group, .. } = *target.credentials.lock();
-        let only = |ids: Ids, id| [ids.real, ids.effective, ids.saved] == [id; 3];
-        self.is_root() || only(user, self.user.real) && only(group, self.group.real)
-    }
-
-    /// What `access` asks about.
-    pub fn real(mut self) -> Self {
-        (self.user.effective, self.group.effective) = (self.user.real, self.group.real);
-        self
-    }
-
-    // Gap in execve: a program's set-user-ID and set-group-ID bits are ignored.
-    pub fn start_program(&mut self) {
-        self.renounced = false;
-        (self.user.saved, self.group.saved) = (self.user.effective, self.group.effective);
-    }
-
-    pub fn other_groups(&self) -> &[u32] {
-        self.other_groups.as_deref().map_or(&[], Vec::as_slice)
-    }
-
-    fn ids(&mut self, kind: Kind) -> &mut Ids {
-        match kind {
-            Kind::User => &mut self.user,
-            Kind::Group => &mut self.group,
-        }
-    }
-}
-
-impl Task {
-    #[inline]
-    pub fn credentials(&self) -> Credentials {
-        self.credentials.clone()
-    }
-
-    pub fn ids(&mut self, kind: Kind) -> Ids {
-        *self.credentials.ids(kind)
-    }
-
-    /// Lets other processes see a change of credentials, if this is the first thread.
-    pub fn show_credentials(&self) {
-        if self.tid == self.process.pid {
-            *self.process.credentials.lock() = self.credentials();
-        }
-    }
-}
 
 /// `change` gets the old IDs and whether the caller is root. It gives the real, effective and
 /// saved ones that are wanted, or `None` to refuse. Only root can take an ID that it does not have.

@@ -1,13 +1,13 @@
-//! Process groups and sessions.
+//! The calls that read and change parents, process groups and sessions.
 
-use super::Pid;
-use super::table::{Family, TABLE};
-use crate::Task;
+use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
-use crate::signal::{SigInfo, Signal};
+use crate::process::Family;
+use crate::process::table::TABLE;
+use crate::task::Task;
 
 /// `id` names a process or one of its threads. 0 is the caller.
-pub fn family_of(task: &Task, id: Pid) -> Result<Family> {
+fn family_of(task: &Task, id: Pid) -> Result<Family> {
     let mut table = TABLE.lock();
     let pid = if id == 0 { task.process.pid } else { table.find(id).ok_or(Errno::ESRCH)?.pid };
     Ok(table.entry(pid).family)
@@ -56,13 +56,4 @@ pub fn setsid(task: &mut Task) -> Result<usize> {
     }
     table.change(pid, |entry| (entry.family.process_group, entry.family.session) = (pid, pid));
     Ok(pid as usize)
-}
-
-/// Sends a terminal's signal.
-pub fn signal_group(group: Pid, signal: Signal) {
-    let (mut table, mut last) = (TABLE.lock(), 0);
-    while let Some(process) = table.next_member(group, &mut last) {
-        // Only a real-time signal can be refused.
-        let _ = table.send(&process, SigInfo::from_kernel(signal), None);
-    }
 }

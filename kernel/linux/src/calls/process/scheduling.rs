@@ -8,11 +8,13 @@ use pagoda_core::{Native, Thread, sched};
 use pagoda_hal::{CpuSet, Mmu, VirtAddr};
 use zerocopy::IntoBytes;
 
-use super::Pid;
-use super::table::TABLE;
-use crate::Task;
+use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
+use crate::process;
+use crate::process::table::TABLE;
+use crate::task::Task;
 use crate::unsupported::unsupported;
+use crate::user::UserAccess;
 
 /// `getpriority` returns 20 minus the nice value.
 const PRIORITY: usize = 20;
@@ -22,7 +24,7 @@ pub fn find_thread(task: &Task, tid: Pid) -> Result<Arc<Thread>> {
     if tid == 0 {
         return Ok(task.thread.clone());
     }
-    let process = super::find(tid).ok_or(Errno::ESRCH)?;
+    let process = process::find(tid).ok_or(Errno::ESRCH)?;
     let thread = process.group.lock().members.get(&tid).map(|member| member.thread.clone());
     thread.ok_or(Errno::ESRCH)
 }
@@ -41,7 +43,7 @@ fn find_with_parameters(
 
 /// Whether the caller may change how thread `tid` is scheduled.
 fn check_permission(task: &Task, tid: Pid) -> Result<()> {
-    let other = super::find(tid).filter(|process| process.pid != task.process.pid);
+    let other = process::find(tid).filter(|process| process.pid != task.process.pid);
     other.map_or(Ok(()), |process| task.credentials.commands(&process))
 }
 

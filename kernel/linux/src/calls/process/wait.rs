@@ -5,13 +5,15 @@ use alloc::sync::Arc;
 use linux_raw_sys::general::*;
 use pagoda_hal::VirtAddr;
 
-use super::table::{Class, TABLE, Table};
 use super::usage::ResourceUsage;
-use super::{Pid, Process, Status, Usage};
-use crate::Task;
+use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
+use crate::process::table::{Class, TABLE, Table};
+use crate::process::{Process, Status, Usage};
 use crate::signal::{SigInfo, Signal};
+use crate::task::Task;
 use crate::unsupported::unsupported;
+use crate::user::UserAccess;
 
 const COMMON_OPTIONS: u32 = WNOHANG | WSTOPPED | WCONTINUED | __WCLONE | __WALL | __WNOTHREAD;
 
@@ -41,27 +43,6 @@ impl Report {
     /// A null pointer declines it.
     fn write_usage(&self, task: &mut Task, to: VirtAddr) -> Result<()> {
         if to.0 == 0 { Ok(()) } else { task.write(to, &ResourceUsage::from(self.usage())) }
-    }
-}
-
-impl Status {
-    /// The word that `wait4` stores.
-    pub fn wait_status(self) -> u32 {
-        match self {
-            Self::Exited(code) => u32::from(code) << 8,
-            Self::Killed(signal) => signal.number(),
-            Self::Stopped(signal) => signal.number() << 8 | 0x7f,
-            Self::Continued => 0xffff,
-        }
-    }
-
-    /// The option that asks for this kind of report.
-    pub fn option(self) -> u32 {
-        match self {
-            Self::Exited(_) | Self::Killed(_) => WEXITED,
-            Self::Stopped(_) => WSTOPPED,
-            Self::Continued => WCONTINUED,
-        }
     }
 }
 
@@ -165,7 +146,7 @@ pub fn waitid(
     };
     let mut found = SigInfo::default();
     if let Some(report) = wait(task, which, options)? {
-        found = SigInfo::child(Signal::CHLD, &report.child, report.status);
+        found = report.child.status_signal(Signal::CHLD, report.status);
         report.write_usage(task, usage)?;
     }
     task.write_optional(info, &found.padded())?;

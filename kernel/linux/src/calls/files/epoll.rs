@@ -1,0 +1,59 @@
+//! The calls that make, change and wait on an epoll instance.
+
+use alloc::sync::Arc;
+
+use linux_raw_sys::general::*;
+use pagoda_core::time::MILLISECOND;
+use pagoda_hal::VirtAddr;
+
+use crate::caller::Caller;
+use crate::errno::{Errno, Result};
+use crate::flags::only_flags;
+use crate::task::Task;
+use crate::unsupported::unsupported;
+use crate::user::UserAccess;
+use crate::vfs::epoll::{DATA_OFFSET, Epoll, Wish};
+use crate::vfs::inode::Content;
+use crate::vfs::open_file::{OpenFile, Stream};
+use crate::vfs::table;
+
+/// What may be asked for together with `EPOLLEXCLUSIVE`.
+const EXCLUSIVE_EVENTS: u32 =
+    EPOLLEXCLUSIVE | EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLWAKEUP | EPOLLET;
+
+pub fn create(task: &mut Task, flags: u32) -> Result<usize> {
+    only_flags(flags, EPOLL_CLOEXEC)?;
+    let epoll = Epoll::new()?;
+    task.install(&OpenFile::nameless(task, Content::Handle, O_RDWR, epoll)?, flags)
+}
+
+pub fn control(task: &mut Task, fd: usize, action: u32, target: usize, at: usize) -> Result<usize> {
+    let mut wish = Wish::default();
+    if action != EPOLL_CTL_DEL {
+        wish.events = task.read::<u32>(VirtAddr(at))? | EPOLLERR | EPOLLHUP;
+        wish.data = task.read(VirtAddr(at) + DATA_OFFSET)?;
+    }
+    let (own, file) = (task.files.get(fd)?, task.files.get(target)?);
+    file.stream().and_then(Stream::bell).ok_or(Errno::EPERM)?;
+    let epoll = own.as_epoll().filter(|_| !Arc::ptr_eq(&own, &file)).ok_or(Errno::EINVAL)?;
+    if wish.events & EPOLLEXCLUSIVE != 0 {
+        only_flags(wish.events, if action == EPOLL_CTL_ADD { EXCLUSIVE_EVENTS } else { 0 })?;
+    }
+    if file.as_epoll().is_some() {
+        // Gap in epoll_ctl: one epoll cannot watch another. `EPOLLEXCLUSIVE` wakes every epoll.
+        return Err(unsupported(task, "epoll_ctl:nested", Errno::ELOOP));
+    }
+    epoll.control(&own, action, (&file, table::index(target)), wish).and(Ok(0))
+}
+
+/// The last two arguments are the address and size of a signal mask to wait under.
+pub fn wait(task: &mut Task, [fd, to, most, millis, mask, size]: [usize; 6]) -> Result<usize> {
+    let most = usize::try_from(most as i32).ok().filter(|&it| it > 0).ok_or(Errno::EINVAL)?;
+    let file = task.files.get(fd)?;
+    let epoll = file.as_epoll().ok_or(Errno::EINVAL)?;
+    let deadline =
+        u64::try_from(millis as i32).ok().map(|it| task.deadline_after(it * MILLISECOND));
+    task.with_signal_mask(VirtAddr(mask), size, |task| {
+        epoll.wait(task, VirtAddr(to), most, deadline)
+    })
+}

@@ -1,0 +1,64 @@
+//! The calls that read and change resource limits.
+
+use linux_raw_sys::general::*;
+use pagoda_hal::VirtAddr;
+
+use crate::caller::Caller;
+use crate::credentials::Pid;
+use crate::errno::{Errno, Result};
+use crate::process;
+use crate::process::limits::{Limit, UNLIMITED, ceiling};
+use crate::task::Task;
+use crate::unsupported::unsupported;
+use crate::user::UserAccess;
+
+/// No core is ever dumped, which satisfies any limit on its size.
+const ENFORCED: [u32; 4] = [RLIMIT_STACK, RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_CORE];
+
+pub fn prlimit(
+    task: &mut Task,
+    pid: Pid,
+    resource: u32,
+    new: VirtAddr,
+    old: VirtAddr,
+) -> Result<usize> {
+    let new = task.read_optional::<Limit>(new)?;
+    let previous = exchange(task, pid, resource, new)?;
+    task.write_optional(old, &previous).map(|()| 0)
+}
+
+/// This and `setrlimit` hold each limit in a word, whose highest value means none.
+pub fn getrlimit(task: &mut Task, resource: u32, to: VirtAddr) -> Result<usize> {
+    let Limit { soft, hard } = exchange(task, 0, resource, None)?;
+    task.write(to, &[soft, hard].map(|limit| limit.try_into().unwrap_or(usize::MAX))).map(|()| 0)
+}
+
+pub fn setrlimit(task: &mut Task, resource: u32, from: VirtAddr) -> Result<usize> {
+    let widen = |word| if word == usize::MAX { UNLIMITED } else { word as u64 };
+    let [soft, hard] = task.read::<[usize; 2]>(from)?.map(widen);
+    exchange(task, 0, resource, Some(Limit { soft, hard })).map(|_| 0)
+}
+
+/// Returns the old limit.
+fn exchange(task: &Task, pid: Pid, resource: u32, new: Option<Limit>) -> Result<Limit> {
+    let process = if pid == 0 { Some(task.process.clone()) } else { process::find(pid) };
+    let process = process.ok_or(Errno::ESRCH)?;
+    let who = task.credentials();
+    if process.pid != task.process.pid && !who.owns(&process) {
+        return Err(Errno::EPERM);
+    }
+    let mut limits = process.limits.lock();
+    let limit = limits.0.get_mut(resource as usize).ok_or(Errno::EINVAL)?;
+    let previous = *limit;
+    match new {
+        Some(new) if new.soft > new.hard => return Err(Errno::EINVAL),
+        Some(new) if new.hard > ceiling(resource) => return Err(Errno::EPERM),
+        Some(new) if new.hard > previous.hard && !who.is_root() => return Err(Errno::EPERM),
+        Some(new) if new != previous && !ENFORCED.contains(&resource) => {
+            // Gap in prlimit64, setrlimit: only `RLIMIT_STACK`, `RLIMIT_NOFILE`, `RLIMIT_NPROC` and `RLIMIT_CORE` can change.
+            return Err(unsupported(task, "setrlimit:resource", Errno::EINVAL));
+        }
+        _ => *limit = new.unwrap_or(previous),
+    }
+    Ok(previous)
+}

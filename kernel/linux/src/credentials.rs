@@ -1,0 +1,66 @@
+//! Users and groups. Root may do anything.
+//!
+//! As on Linux they belong to each thread, and it is the C library that repeats a change in all of
+//! them. Other processes see the first thread's.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+/// The ID of a process or a thread. A process has its first thread's.
+pub type Pid = u32;
+
+#[derive(Clone, Copy, Default)]
+pub struct Ids {
+    pub real: u32,
+    pub effective: u32,
+    pub saved: u32,
+}
+
+/// The default is root's.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    pub user: Ids,
+    pub group: Ids,
+    /// It has given up root's powers, until its next `execve`.
+    pub renounced: bool,
+    pub other_groups: Option<Arc<Vec<u32>>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    User,
+    Group,
+}
+
+impl Credentials {
+    pub fn is_root(&self) -> bool {
+        self.user.effective == 0 && !self.renounced
+    }
+
+    pub fn is_in(&self, group: u32) -> bool {
+        self.group.effective == group || self.other_groups().contains(&group)
+    }
+
+    /// What `access` asks about.
+    pub fn real(mut self) -> Self {
+        (self.user.effective, self.group.effective) = (self.user.real, self.group.real);
+        self
+    }
+
+    // Gap in execve: a program's set-user-ID and set-group-ID bits are ignored.
+    pub fn start_program(&mut self) {
+        self.renounced = false;
+        (self.user.saved, self.group.saved) = (self.user.effective, self.group.effective);
+    }
+
+    pub fn other_groups(&self) -> &[u32] {
+        self.other_groups.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    pub fn ids(&mut self, kind: Kind) -> &mut Ids {
+        match kind {
+            Kind::User => &mut self.user,
+            Kind::Group => &mut self.group,
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Helpers for the words of flag bits that calls take and return.
+
+use crate::errno::{Errno, Result};
+
+pub fn only_flags(flags: u32, allowed: u32) -> Result<()> {
+    if flags & !allowed == 0 { Ok(()) } else { Err(Errno::EINVAL) }
+}
+
+#[inline]
+pub fn bits_if(condition: bool, bits: u32) -> u32 {
+    if condition { bits } else { 0 }
+}

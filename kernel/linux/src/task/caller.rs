@@ -1,0 +1,83 @@
+//! How a [`Task`] answers the layers below it.
+
+use alloc::sync::Arc;
+use core::sync::atomic::AtomicU32;
+
+use linux_raw_sys::general::SI_USER;
+use pagoda_core::{Space, Thread, WaitError, time};
+use pagoda_hal::PageFault;
+use pagoda_native::Unresolved;
+
+use super::{Task, fault};
+use crate::arch::{Registers, UserThread};
+use crate::caller::{Caller, Killable};
+use crate::credentials::{Credentials, Pid};
+use crate::errno::{Errno, Result};
+use crate::process::oom;
+use crate::signal::Signal;
+
+impl Caller for Task {
+    #[inline]
+    fn pid(&self) -> Pid {
+        self.process.pid
+    }
+
+    #[inline]
+    fn tid(&self) -> Pid {
+        self.tid
+    }
+
+    #[inline]
+    fn thread(&self) -> &Arc<Thread> {
+        &self.thread
+    }
+
+    #[inline]
+    fn space(&self) -> &Space {
+        &self.space
+    }
+
+    #[inline]
+    fn credentials(&self) -> Credentials {
+        self.credentials.clone()
+    }
+
+    #[inline]
+    fn held_mutexes(&self) -> &Arc<AtomicU32> {
+        &self.held_mutexes
+    }
+
+    fn is_killed(&self) -> bool {
+        self.process.group.lock().member(self.tid).killed
+    }
+
+    #[cold]
+    fn resolve_copy_fault(&mut self, fault: PageFault) -> Result<()> {
+        let outcome = self.despite_signals(|task| match fault::resolve(task, fault) {
+            Err(Unresolved::Interrupted) => Err(WaitError::Interrupted),
+            outcome => Ok(outcome),
+        });
+        outcome.ok().and_then(|resolved| resolved.ok()).ok_or(Errno::EFAULT)
+    }
+
+    fn deadline_after(&mut self, nanoseconds: u64) -> u64 {
+        self.keep_deadline(time::now().saturating_add(nanoseconds))
+    }
+
+    fn raise(&self, signal: Signal) {
+        let info = self.outgoing_signal(signal, SI_USER as i32);
+        let sent = self.process.group.lock().send(info, Some(self.tid));
+        sent.expect("a plain signal to a running thread is never refused");
+    }
+
+    fn kill_largest_process(&self) {
+        oom::kill_largest(&self.process, &self.space);
+    }
+}
+
+impl UserThread for Task {
+    #[inline]
+    fn registers(&mut self) -> &mut Registers {
+        &mut self.registers
+    }
+}
