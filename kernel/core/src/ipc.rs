@@ -38,7 +38,7 @@ pub(crate) struct Mailbox {
     received: Option<Reply>,
     message: Message,
     /// `Some` while its call is a fetch.
-    gift: Option<Option<Handle>>,
+    fetched_handle: Option<Option<Handle>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -94,9 +94,9 @@ impl Reply {
         let mut mailbox = caller.mailbox.lock();
         let is_wanted = mailbox.serial == self.serial
             && mailbox.call == Call::Open
-            && matches!(mailbox.gift, Some(None));
+            && matches!(mailbox.fetched_handle, Some(None));
         if is_wanted {
-            mailbox.gift = Some(Some(handle.clone()));
+            mailbox.fetched_handle = Some(Some(handle.clone()));
         }
         is_wanted
     }
@@ -151,15 +151,15 @@ pub struct Endpoint {
 impl Endpoint {
     /// Sends `message` as it is and waits for the reply.
     pub fn call(&self, message: &mut Message, deadline: Option<u64>) -> Result<(), CallError> {
-        self.call_patiently(message, deadline, || false)
+        self.call_with_interrupt_handler(message, deadline, || false)
     }
 
-    /// [`Endpoint::call`] that stays open through an interruption if `waits_on` takes it and says so.
-    pub fn call_patiently(
+    /// [`Endpoint::call`] that stays open through an interruption if `keep_waiting` takes it and says so.
+    pub fn call_with_interrupt_handler(
         &self,
         message: &mut Message,
         deadline: Option<u64>,
-        mut waits_on: impl FnMut() -> bool,
+        mut keep_waiting: impl FnMut() -> bool,
     ) -> Result<(), CallError> {
         vm().count(Counter::IpcCalls, 1);
         let current = thread::current();
@@ -184,7 +184,7 @@ impl Endpoint {
             let answer = || current.mailbox.lock().answer(message);
             match hand_off_until(&current, receiver.take(), deadline, answer) {
                 Ok(outcome) => return outcome,
-                Err(WaitError::Interrupted) if waits_on() => {}
+                Err(WaitError::Interrupted) if keep_waiting() => {}
                 Err(error) => return self.give_up_call(&current, message, error),
             }
         }
@@ -197,10 +197,10 @@ impl Endpoint {
         deadline: Option<u64>,
     ) -> Result<Option<Handle>, CallError> {
         let current = thread::current();
-        current.mailbox.lock().gift = Some(None);
+        current.mailbox.lock().fetched_handle = Some(None);
         let outcome = self.call(message, deadline);
-        let gift = current.mailbox.lock().gift.take();
-        outcome.map(|()| gift.flatten())
+        let fetched_handle = current.mailbox.lock().fetched_handle.take();
+        outcome.map(|()| fetched_handle.flatten())
     }
 
     #[cold]

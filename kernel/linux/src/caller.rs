@@ -55,14 +55,14 @@ pub trait Caller {
 /// Waits and long loops that only a fatal signal ends, like Linux's `TASK_KILLABLE`.
 pub trait Killable: Caller {
     /// Lets other threads run between the steps of a long call. `EINTR` if this one has been killed.
-    fn give_way(&self) -> Result<()> {
+    fn preempt_killable(&self) -> Result<()> {
         sched::preempt();
         if self.thread().is_interrupted() && self.is_killed() { Err(Errno::EINTR) } else { Ok(()) }
     }
 
     /// Repeats `wait` until it is not interrupted, or this thread is killed. Signals that arrive
     /// meanwhile are dealt with on the way back to user mode.
-    fn despite_signals<T>(
+    fn wait_killable<T>(
         &mut self,
         mut wait: impl FnMut(&mut Self) -> core::result::Result<T, WaitError>,
     ) -> core::result::Result<T, WaitError> {

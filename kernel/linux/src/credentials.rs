@@ -22,7 +22,7 @@ pub struct Credentials {
     pub user: Ids,
     pub group: Ids,
     /// It has given up root's powers, until its next `execve`.
-    pub renounced: bool,
+    pub dropped_capabilities: bool,
     pub other_groups: Option<Arc<Vec<u32>>>,
 }
 
@@ -34,7 +34,7 @@ pub enum Kind {
 
 impl Credentials {
     pub fn is_root(&self) -> bool {
-        self.user.effective == 0 && !self.renounced
+        self.user.effective == 0 && !self.dropped_capabilities
     }
 
     pub fn is_in(&self, group: u32) -> bool {
@@ -49,7 +49,7 @@ impl Credentials {
 
     // Gap in execve: a program's set-user-ID and set-group-ID bits are ignored.
     pub fn start_program(&mut self) {
-        self.renounced = false;
+        self.dropped_capabilities = false;
         (self.user.saved, self.group.saved) = (self.user.effective, self.group.effective);
     }
 

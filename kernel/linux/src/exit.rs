@@ -36,8 +36,8 @@ impl Task {
         trace::survey_memory();
         // Threads that live on rely on its last stores, which may wait for a translator.
         self.thread.take_interrupt();
-        let group = self.process.group.lock();
-        if group.ending.is_some() || group.replacing {
+        let group = self.process.thread_group.lock();
+        if group.exit_status.is_some() || group.in_exec {
             self.thread.interrupt();
         }
         drop(group);
@@ -51,7 +51,8 @@ impl Task {
             let timers = core::mem::take::<Timers>(&mut process.timers.lock());
             drop(timers);
             // Freeing a large address space can take longer than the program ran.
-            process.group.lock().spent.threads.time.system += thread.cpu_time() - before;
+            process.thread_group.lock().past_usage.threads.time.system +=
+                thread.cpu_time() - before;
             TABLE.lock().report_end(process.pid, status);
             if process.pid == INIT {
                 INIT_ENDED.wake_all();
@@ -64,15 +65,15 @@ impl Task {
 fn leave(process: &Process, tid: Pid) -> Option<Status> {
     let mut table = TABLE.lock();
     table.threads.remove(&tid);
-    let mut group = process.group.lock();
+    let mut group = process.thread_group.lock();
     let member = group.remove(tid);
-    group.spent.threads += member.thread.usage();
+    group.past_usage.threads += member.thread.usage();
     if group.members.is_empty() {
         group.report = None;
         table.change(process.pid, |entry| entry.report = None);
-        return Some(group.ending.unwrap_or(Status::Exited(group.exit_code)));
+        return Some(group.exit_status.unwrap_or(Status::Exited(group.exit_code)));
     }
-    group.pass_on(!member.blocked);
+    group.retarget_pending(!member.blocked);
     let stopped = group.complete_stop();
     drop(group);
     if stopped {

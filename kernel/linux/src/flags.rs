@@ -2,7 +2,7 @@
 
 use crate::errno::{Errno, Result};
 
-pub fn only_flags(flags: u32, allowed: u32) -> Result<()> {
+pub fn check_flags(flags: u32, allowed: u32) -> Result<()> {
     if flags & !allowed == 0 { Ok(()) } else { Err(Errno::EINVAL) }
 }
 

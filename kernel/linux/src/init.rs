@@ -15,8 +15,8 @@ use crate::errno::{Errno, Result};
 use crate::exec::Strings;
 use crate::exit::INIT_ENDED;
 use crate::process::limits::Limits;
-use crate::process::table::{TABLE, Table};
-use crate::process::thread_group::{Group, Member};
+use crate::process::table::{ProcessTable, TABLE};
+use crate::process::thread_group::{Member, ThreadGroup};
 use crate::process::{Family, INIT, Image, Name, Process, Program, Status};
 use crate::signal::{Actions, SigSet, Signal};
 use crate::task::{SpaceUsers, Task};
@@ -67,10 +67,10 @@ pub fn run_init(
 
     // A killed thread cannot create another, and it finds that out under this lock.
     for entry in TABLE.lock().processes.values() {
-        entry.process.group.lock().end(Status::Killed(Signal::KILL));
+        entry.process.thread_group.lock().end(Status::Killed(Signal::KILL));
     }
     sched::wind_down();
-    *TABLE.lock() = Table::EMPTY;
+    *TABLE.lock() = ProcessTable::EMPTY;
     vfs::unmount_root();
     Ok(())
 }
@@ -93,7 +93,7 @@ fn spawn() -> Result<()> {
     let member = Member::new(thread.clone(), Name::default(), SigSet::EMPTY);
     let image = Image { space: space.clone(), program };
     let process =
-        Process::new(pid, Group::new(pid, member, Actions::new()), image, Limits::default());
+        Process::new(pid, ThreadGroup::new(pid, member, Actions::new()), image, Limits::default());
     let family = Family { parent: 0, process_group: pid, session: pid };
     table.insert(process.clone(), family, None);
     drop(table);

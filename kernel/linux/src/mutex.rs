@@ -23,7 +23,7 @@ pub struct Mutex {
     released: WaitQueue,
 }
 
-pub struct Turn<'a> {
+pub struct MutexGuard<'a> {
     mutex: &'a Mutex,
     /// The holder's count of mutexes. Only the holder uses it, so a load and a store can change it.
     held: Arc<AtomicU32>,
@@ -35,23 +35,23 @@ impl Mutex {
     }
 
     #[inline]
-    pub fn lock(&self, task: &mut dyn Caller) -> Result<Turn<'_>> {
+    pub fn lock(&self, task: &mut dyn Caller) -> Result<MutexGuard<'_>> {
         if self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
             self.wait(task)?;
         }
         let held = task.held_mutexes().clone();
         held.store(held.load(Relaxed) + 1, Relaxed);
-        Ok(Turn { mutex: self, held })
+        Ok(MutexGuard { mutex: self, held })
     }
 
     #[cold]
     fn wait(&self, task: &mut dyn Caller) -> Result<()> {
         let acquire = || (self.state.swap(CONTENDED, Acquire) == FREE).then_some(());
-        Ok(task.despite_signals(|_| self.released.wait_in_line(None, acquire))?)
+        Ok(task.wait_killable(|_| self.released.wait_in_line(None, acquire))?)
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for MutexGuard<'_> {
     #[inline]
     fn drop(&mut self) {
         self.held.store(self.held.load(Relaxed) - 1, Relaxed);

@@ -86,7 +86,7 @@ pub trait CallingThread {
     fn is_killed(&self) -> bool;
 
     /// Lets other threads run between the steps of a long call. `EINTR` if this one has been killed.
-    fn give_way(&self) -> Result<()>;
+    fn preempt_killable(&self) -> Result<()>;
 
     /// True if the thread holds a sleeping lock, and so must not wait for a translator (D4).
     fn holds_mutex(&self) -> bool;

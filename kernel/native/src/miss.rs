@@ -104,10 +104,11 @@ fn ask_server(
     let patience = vm().settings.get(Setting::DvmtTimeoutMillis).into();
     // Signals wait, or each would throw the answer away and set a new deadline.
     let mut postponed = false;
-    let outcome = server.call_patiently(&mut message, deadline_after_ms(patience), || {
-        postponed |= task.thread().take_interrupt();
-        !task.is_killed()
-    });
+    let outcome =
+        server.call_with_interrupt_handler(&mut message, deadline_after_ms(patience), || {
+            postponed |= task.thread().take_interrupt();
+            !task.is_killed()
+        });
     if postponed {
         task.thread().interrupt();
     }

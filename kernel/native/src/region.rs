@@ -63,7 +63,7 @@ pub fn insert(
     let region = task.region(region)?;
     for done in 0..count {
         if done > 0 {
-            task.give_way()?;
+            task.preempt_killable()?;
         }
         let translation: Translation = task.read(translations)?;
         let address = VirtAddr(translation.address.try_into().map_err(|_| Errno::EINVAL)?);

@@ -42,7 +42,7 @@ pub fn grant(
     name: VirtAddr,
 ) -> Result<usize> {
     let token = task.token(token)?;
-    let first = token.grant(pages, || task.give_way().is_ok())?;
+    let first = token.grant(pages, || task.preempt_killable().is_ok())?;
     reclaim::check_watermark();
     task.write(name, &first).inspect_err(|_| _ = token.revoke(first, pages)).map(|()| 0)
 }
@@ -82,7 +82,7 @@ pub fn inspect(
         let mut found = [Marks::empty(); INSPECTED_AT_ONCE];
         token.inspect(first.offset(done as u64), &mut found[..len], clear)?;
         task.write_bytes(to, &found.map(|marks| marks.bits())[..len])?;
-        task.give_way()?;
+        task.preempt_killable()?;
     }
     Ok(0)
 }
@@ -108,7 +108,7 @@ pub fn evict(
         let from = names.0.saturating_add(done.saturating_mul(size_of::<FrameName>()));
         task.read_bytes(VirtAddr(from), batch.as_mut_bytes())?;
         evicted += token.evict(batch)?;
-        task.give_way()
+        task.preempt_killable()
     });
     if evicted > 0 { Ok(evicted) } else { outcome.and(Ok(0)) }
 }

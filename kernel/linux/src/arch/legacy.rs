@@ -2,7 +2,7 @@
 #![allow(non_upper_case_globals)]
 
 use crate::arch::linux::*;
-use crate::calls::files::attributes::Subject::Path;
+use crate::calls::files::attributes::FileArgument::Path;
 use crate::calls::files::path::UserPath;
 use crate::calls::files::{attributes, descriptors, epoll, names, open, path, poll, streams};
 use crate::errno::{Errno, Result};

@@ -54,7 +54,7 @@ pub struct SavedSignalState {
 }
 
 /// A signal for an exception, with its `si_code` and `si_addr`.
-pub type Raised = (Signal, u32, VirtAddr);
+pub type FaultSignal = (Signal, u32, VirtAddr);
 
 /// Linux's `AT_HWCAP`.
 pub fn hardware_capabilities() -> usize {

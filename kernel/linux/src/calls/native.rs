@@ -23,7 +23,7 @@ use crate::caller::{Caller, Killable};
 use crate::errno::{Errno, Result};
 use crate::process::INIT;
 use crate::process::trace::named_spaces;
-use crate::signal::{Effect, SigSet, Signal};
+use crate::signal::{Disposition, SigSet, Signal};
 use crate::task::{Next, Task, fault};
 use crate::unsupported::call_name;
 use crate::user::UserAccess;
@@ -108,8 +108,8 @@ impl pagoda_native::CallingThread for Task {
     }
 
     #[inline]
-    fn give_way(&self) -> Result<()> {
-        Killable::give_way(self)
+    fn preempt_killable(&self) -> Result<()> {
+        Killable::preempt_killable(self)
     }
 
     #[inline]
@@ -122,10 +122,10 @@ type Outcome = core::result::Result<Answer, Unresolved>;
 
 /// Blocks every signal that has a handler, since a handler might miss too. Returns the old mask.
 fn block_handlers(task: &Task) -> SigSet {
-    let mut group = task.process.group.lock();
+    let mut group = task.process.thread_group.lock();
     let blocked = group.member(task.tid).blocked;
     let signals = (1..=_NSIG).flat_map(Signal::new);
-    let handled = signals.filter(|&signal| group.effect(signal) == Effect::Handle);
+    let handled = signals.filter(|&signal| group.disposition(signal) == Disposition::Handle);
     let mask = handled.fold(blocked, |mask, signal| mask | signal.into());
     group.set_mask(task.tid, mask)
 }

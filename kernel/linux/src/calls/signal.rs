@@ -10,7 +10,7 @@ use crate::arch::SavedSignalState;
 use crate::caller::Caller;
 use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
-use crate::process::table::{TABLE, Table};
+use crate::process::table::{ProcessTable, TABLE};
 use crate::process::{INIT, Process};
 use crate::signal::{Action, AltStack, SigInfo, SigSet, Signal, check_set_size};
 use crate::task::Task;
@@ -36,13 +36,13 @@ pub fn sigaction(
     check_set_size(size)?;
     let signal = Signal::new(signal)?;
     let new = task.read_optional::<Action>(new)?;
-    let mut group = task.process.group.lock();
+    let mut group = task.process.thread_group.lock();
     let previous = group.actions[signal];
     if let Some(new) = new {
-        if SigSet::UNSTOPPABLE.contains(signal) {
+        if SigSet::UNBLOCKABLE.contains(signal) {
             return Err(Errno::EINVAL);
         }
-        let (flags, mask) = (new.flags & KNOWN_FLAGS as usize, new.mask & !SigSet::UNSTOPPABLE);
+        let (flags, mask) = (new.flags & KNOWN_FLAGS as usize, new.mask & !SigSet::UNBLOCKABLE);
         group.set_action(signal, Action { flags, mask, ..new });
     }
     drop(group);
@@ -58,7 +58,7 @@ pub fn sigprocmask(
 ) -> Result<usize> {
     check_set_size(size)?;
     let set = task.read_optional::<SigSet>(set)?;
-    let mut group = task.process.group.lock();
+    let mut group = task.process.thread_group.lock();
     let previous = group.member(task.tid).blocked;
     if let Some(set) = set {
         let mask = match how {
@@ -75,7 +75,7 @@ pub fn sigprocmask(
 
 pub fn sigpending(task: &mut Task, to: VirtAddr, size: usize) -> Result<usize> {
     check_set_size(size)?;
-    let mut group = task.process.group.lock();
+    let mut group = task.process.thread_group.lock();
     let shared = group.pending.signals();
     let member = group.member(task.tid);
     let pending = (shared | member.pending.signals()) & member.blocked;
@@ -111,17 +111,17 @@ pub fn sigtimedwait(
     size: usize,
 ) -> Result<usize> {
     check_set_size(size)?;
-    let wanted = task.read::<SigSet>(set)? & !SigSet::UNSTOPPABLE;
+    let wanted = task.read::<SigSet>(set)? & !SigSet::UNBLOCKABLE;
     let timeout = task.read_nanoseconds::<1>(timeout)?;
     let deadline = timeout.map(|timeout| task.deadline_after(timeout));
 
-    task.process.group.lock().member(task.tid).awaited = wanted;
-    let outcome = block_until(deadline, || task.process.group.lock().take(task.tid, wanted));
-    let mut group = task.process.group.lock();
+    task.process.thread_group.lock().member(task.tid).awaited = wanted;
+    let outcome = block_until(deadline, || task.process.thread_group.lock().take(task.tid, wanted));
+    let mut group = task.process.thread_group.lock();
     group.member(task.tid).awaited = SigSet::EMPTY;
     let outcome = outcome.or_else(|error| group.take(task.tid, wanted).ok_or(error));
     // Senders may have picked this thread for more than the one that it takes.
-    group.pass_on(wanted);
+    group.retarget_pending(wanted);
     drop(group);
 
     let taken = outcome.map_err(|error| match error {
@@ -149,7 +149,7 @@ fn send_to(
     let process = tid.or(pid).and_then(|id| table.find(id).cloned()).ok_or(Errno::ESRCH)?;
     if let Some(tid) = tid
         && (pid.is_some_and(|pid| pid != process.pid)
-            || !process.group.lock().members.contains_key(&tid))
+            || !process.thread_group.lock().members.contains_key(&tid))
     {
         return Err(Errno::ESRCH);
     }
@@ -158,7 +158,7 @@ fn send_to(
 
 fn send_if_allowed(
     task: &Task,
-    table: &mut Table,
+    table: &mut ProcessTable,
     to: &Process,
     info: Option<SigInfo>,
     tid: Option<Pid>,
@@ -166,7 +166,7 @@ fn send_if_allowed(
     let session = |pid| table.processes.get(&pid).map(|entry| entry.family.session);
     let continues = info.is_some_and(|info| info.signal() == Signal::CONT);
     if to.pid != task.process.pid && !(continues && session(to.pid) == session(task.process.pid)) {
-        task.credentials().commands(to)?;
+        task.credentials().may_signal(to)?;
     }
     info.map_or(Ok(()), |info| table.send(to, info, tid))
 }

@@ -76,10 +76,10 @@ pub fn prctl(task: &mut Task, option: u32, address: VirtAddr) -> Result<usize> {
                 Ok(()) | Err(Errno::ENAMETOOLONG) => {}
                 Err(error) => return Err(error),
             }
-            task.process.group.lock().rename(task.process.pid, task.tid, Name::new(&text));
+            task.process.thread_group.lock().rename(task.process.pid, task.tid, Name::new(&text));
         }
         PR_GET_NAME => {
-            let name = task.process.group.lock().member(task.tid).name;
+            let name = task.process.thread_group.lock().member(task.tid).name;
             task.write(address, &name.0)?;
         }
         _ if option as usize == PR_ZYGOTE_ON_EXEC => task.zygote_on_exec = true,

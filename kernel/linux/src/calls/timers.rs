@@ -60,7 +60,7 @@ struct SigEvent {
 pub fn timer_create(task: &mut Task, clock: i32, event: VirtAddr, to: VirtAddr) -> Result<usize> {
     let clock = Clock::for_waiting(task, clock)?;
     let event = task.read_optional::<SigEvent>(event)?;
-    let is_member = |tid| task.process.group.lock().members.contains_key(&tid);
+    let is_member = |tid| task.process.thread_group.lock().members.contains_key(&tid);
     let (signal, thread) = match &event {
         None => (Some(Signal::ALRM), None),
         Some(event) => match event.notify {

@@ -127,7 +127,7 @@ impl Task {
     fn serve_exception(&mut self, exception: Exception) {
         let pc = self.registers.pc();
         let (signal, code, address) =
-            arch::own_signal(self, exception).unwrap_or(match exception {
+            arch::exception_signal(self, exception).unwrap_or(match exception {
                 Exception::IllegalInstruction => (Signal::ILL, ILL_ILLOPC, pc),
                 Exception::DivideByZero => (Signal::FPE, FPE_INTDIV, pc),
                 Exception::FloatingPoint => (Signal::FPE, FPE_FLTUNK, pc),

@@ -118,22 +118,22 @@ impl Task {
     /// Leaves this thread alone in its process, and under the process's ID. It fails only if the
     /// thread has been killed.
     fn end_other_threads(&mut self) -> Result<()> {
-        let mut group = self.process.group.lock();
+        let mut group = self.process.thread_group.lock();
         // Of two threads that get here at once, the second finds that the first has killed it.
         if group.member(self.tid).killed {
             return Err(Errno::ERESTARTSYS);
         }
         let others = group.members.iter_mut().filter(|(tid, _)| **tid != self.tid);
         others.for_each(|(_, member)| member.kill());
-        group.replacing = true;
+        group.in_exec = true;
         drop(group);
-        self.despite_signals(|Self { process, .. }| {
+        self.wait_killable(|Self { process, .. }| {
             process.changed.wait_until(None, || (process.thread_count() == 1).then_some(()))
         })?;
-        let mut group = self.process.group.lock();
-        group.replacing = false;
+        let mut group = self.process.thread_group.lock();
+        group.in_exec = false;
         // A sender may have picked one of the threads that have gone.
-        group.pass_on(!SigSet::EMPTY);
+        group.retarget_pending(!SigSet::EMPTY);
         drop(group);
         // Its locks are held under the old ID.
         self.release_memory();
@@ -145,7 +145,7 @@ impl Task {
             table.change(self.process.pid, |entry| entry.exit_signal = Some(Signal::CHLD));
         }
         if table.threads.remove(&self.tid).is_some() {
-            let members = &mut self.process.group.lock().members;
+            let members = &mut self.process.thread_group.lock().members;
             let member = members.remove(&self.tid).expect("it is the only member");
             members.insert(self.process.pid, member);
             self.tid = self.process.pid;
@@ -158,14 +158,14 @@ impl Task {
         (self.space, self.space_users) = (image.space.clone(), SpaceUsers::first());
         self.process.set_image(Some(image));
         self.process.timers.lock().delete_created();
-        let mut group = self.process.group.lock();
+        let mut group = self.process.thread_group.lock();
         group.actions.forget_handlers();
         group.rename(self.process.pid, self.tid, name);
         drop(group);
 
         self.files.close_on_exec();
         self.credentials.start_program();
-        self.show_credentials();
+        self.publish_credentials();
         self.process.memory_locking.store(0, Relaxed);
         self.zygote_on_exec = false;
         self.native.abandon_reply();

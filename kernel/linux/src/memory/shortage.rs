@@ -67,7 +67,7 @@ pub fn retry_allocation<T>(
 #[cold]
 fn find_memory(task: &mut (impl Caller + ?Sized), remedy: Remedy, patience: &mut u32) -> bool {
     match remedy {
-        Remedy::Evict => task.despite_signals(|_| reclaim::wait_for_memory()) == Ok(true),
+        Remedy::Evict => task.wait_killable(|_| reclaim::wait_for_memory()) == Ok(true),
         Remedy::EvictOrKill if task.thread().is_interrupted() => false,
         Remedy::EvictOrKill => match reclaim::wait_for_memory() {
             Ok(true) => true,

@@ -13,13 +13,13 @@ use pagoda_core::headroom;
 use pagoda_core::sync::Lock;
 use pagoda_hal::VirtAddr;
 
-use super::End;
+use super::SocketEnd;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::concat;
 use crate::task::{Task, files};
 use crate::user::UserAccess;
-use crate::vfs::inode::{Content, Inode, Volume};
+use crate::vfs::inode::{Content, FileSystem, Inode};
 use crate::vfs::path::{CWD, LastLink};
 
 const PATH_BYTES: usize = 108;
@@ -29,7 +29,7 @@ const MAX_BYTES: usize = 128;
 const PRIVILEGED_PORTS: Range<u16> = 1..1024;
 const EPHEMERAL_PORTS: Range<u16> = 32768..61000;
 
-static OWNERS: Lock<BTreeMap<Key, Weak<End>>> = Lock::new(BTreeMap::new());
+static OWNERS: Lock<BTreeMap<Key, Weak<SocketEnd>>> = Lock::new(BTreeMap::new());
 
 #[derive(Clone)]
 pub enum Address {
@@ -47,10 +47,10 @@ enum Key {
 }
 
 /// Keeps an address taken.
-pub struct Lease(Key);
+pub struct Binding(Key);
 
-impl Lease {
-    fn new(key: Key, end: &Arc<End>) -> Result<Self> {
+impl Binding {
+    fn new(key: Key, end: &Arc<SocketEnd>) -> Result<Self> {
         let mut owners = OWNERS.lock();
         if owners.contains_key(&key) {
             return Err(Errno::EADDRINUSE);
@@ -60,7 +60,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for Binding {
     fn drop(&mut self) {
         let mut owners = OWNERS.lock();
         owners.remove(&self.0);
@@ -136,7 +136,7 @@ impl Address {
     }
 
     /// The socket that has this address.
-    pub fn owner(&self, task: &Task) -> Result<Arc<End>> {
+    pub fn owner(&self, task: &Task) -> Result<Arc<SocketEnd>> {
         let key = match self {
             Self::Tcp(address) if is_local(address.ip()) => Key::Port(address.port()),
             Self::Tcp(_) => return Err(Errno::ENETUNREACH),
@@ -144,7 +144,7 @@ impl Address {
             Self::Unix(path) => {
                 let inode =
                     files::locate(task, CWD, concat(&[path])?, LastLink::Follow)?.existing()?;
-                inode.permits(&task.credentials(), W_OK)?;
+                inode.check_permission(&task.credentials(), W_OK)?;
                 Key::Inode(inode.number)
             }
         };
@@ -152,32 +152,32 @@ impl Address {
     }
 
     /// Takes the address for `end`. Port 0 becomes a free one.
-    pub fn lease(&mut self, task: &Task, end: &Arc<End>) -> Result<Lease> {
-        static TURN: AtomicUsize = AtomicUsize::new(0);
+    pub fn bind(&mut self, task: &Task, end: &Arc<SocketEnd>) -> Result<Binding> {
+        static NEXT_PORT: AtomicUsize = AtomicUsize::new(0);
         headroom()?;
         match self {
             Self::Tcp(address) if !is_local(address.ip()) => Err(Errno::EADDRNOTAVAIL),
             Self::Tcp(address) if address.port() == 0 => {
-                let mut leases = EPHEMERAL_PORTS.filter_map(|_| {
-                    let offset = TURN.fetch_add(1, Relaxed) % EPHEMERAL_PORTS.len();
+                let mut bindings = EPHEMERAL_PORTS.filter_map(|_| {
+                    let offset = NEXT_PORT.fetch_add(1, Relaxed) % EPHEMERAL_PORTS.len();
                     address.set_port(EPHEMERAL_PORTS.start + offset as u16);
-                    Lease::new(Key::Port(address.port()), end).ok()
+                    Binding::new(Key::Port(address.port()), end).ok()
                 });
-                leases.next().ok_or(Errno::EADDRINUSE)
+                bindings.next().ok_or(Errno::EADDRINUSE)
             }
             Self::Tcp(it)
                 if PRIVILEGED_PORTS.contains(&it.port()) && !task.credentials().is_root() =>
             {
                 Err(Errno::EACCES)
             }
-            Self::Tcp(address) => Lease::new(Key::Port(address.port()), end),
-            Self::Unix(name) if name[0] == 0 => Lease::new(Key::Abstract(name.clone()), end),
+            Self::Tcp(address) => Binding::new(Key::Port(address.port()), end),
+            Self::Unix(name) if name[0] == 0 => Binding::new(Key::Abstract(name.clone()), end),
             Self::Unix(path) => {
                 let place = files::locate(task, CWD, concat(&[path])?, LastLink::Keep)?;
                 let mode = task.fs.apply_umask(0o777);
-                match place.create(|| Inode::new(Volume::Ram, mode, Content::Socket)) {
+                match place.create(|| Inode::new(FileSystem::Ram, mode, Content::Socket)) {
                     Err(Errno::EEXIST) => Err(Errno::EADDRINUSE),
-                    inode => Lease::new(Key::Inode(inode?.number), end),
+                    inode => Binding::new(Key::Inode(inode?.number), end),
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! Stream sockets within the machine: Unix sockets, and TCP on the loopback addresses.
 //!
-//! There are no packets. A connection is two [`End`]s, each of which puts data straight into the
+//! There are no packets. A connection is two [`SocketEnd`]s, each of which puts data straight into the
 //! other's inbox. An end has one lock, and nobody holds two. Ends refer to each other strongly;
 //! closing one lets go of its peer, which breaks the cycle.
 
@@ -15,38 +15,38 @@ use alloc::sync::Arc;
 use linux_raw_sys::general::{POLLERR, POLLHUP, POLLRDHUP};
 use pagoda_core::sync::Lock;
 
-use self::address::{Address, Lease};
+use self::address::{Address, Binding};
 use self::options::Options;
-use self::receive_queue::Inbox;
+use self::receive_queue::ReceiveQueue;
 use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
 use crate::flags::bits_if;
 use crate::vfs::open_file::{ANY_EVENT, READY_TO_READ, READY_TO_WRITE};
-use crate::vfs::poll_waker::Bell;
+use crate::vfs::poll_waker::PollWaker;
 
 /// Connections that may wait for `accept`.
 const MAX_BACKLOG: usize = 4096;
 
 /// What a descriptor holds. Dropping it closes the end.
-pub struct Socket(pub Arc<End>);
+pub struct Socket(pub Arc<SocketEnd>);
 
-pub struct End {
+pub struct SocketEnd {
     pub is_tcp: bool,
     pub state: Lock<State>,
     /// Rung for data, room, connections and hang-ups.
-    bell: Bell,
+    waker: PollWaker,
 }
 
 #[derive(Default)]
 pub struct State {
     pub name: Option<Address>,
-    pub lease: Option<Lease>,
-    pub peer: Option<(Arc<End>, Option<Address>)>,
+    pub binding: Option<Binding>,
+    pub peer: Option<(Arc<SocketEnd>, Option<Address>)>,
     /// `accept` has yet to find it a descriptor, and will put it back in the backlog if it cannot.
-    pub is_on_offer: bool,
+    pub is_being_accepted: bool,
     /// Present while it listens.
-    pub backlog: Option<VecDeque<Arc<End>>>,
-    inbox: Inbox,
+    pub backlog: Option<VecDeque<Arc<SocketEnd>>>,
+    receive_queue: ReceiveQueue,
     input_ended: bool,
     output_ended: bool,
     closed: bool,
@@ -55,9 +55,9 @@ pub struct State {
     pub options: Options,
 }
 
-impl End {
+impl SocketEnd {
     pub fn new(is_tcp: bool, state: State) -> Result<Arc<Self>> {
-        try_arc(Self { is_tcp, state: Lock::new(state), bell: Bell::default() })
+        try_arc(Self { is_tcp, state: Lock::new(state), waker: PollWaker::default() })
     }
 
     pub fn peer(&self) -> Option<Arc<Self>> {
@@ -66,16 +66,16 @@ impl End {
 
     fn change(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state.lock());
-        self.bell.ring(ANY_EVENT);
+        self.waker.wake(ANY_EVENT);
     }
 
     fn events(&self) -> u32 {
-        let has_room = self.peer().is_none_or(|peer| peer.state.lock().inbox.has_room());
+        let has_room = self.peer().is_none_or(|peer| peer.state.lock().receive_queue.has_room());
         let state = self.state.lock();
         if let Some(backlog) = &state.backlog {
             return bits_if(!backlog.is_empty(), READY_TO_READ);
         }
-        bits_if(state.inbox.unread() > 0, READY_TO_READ)
+        bits_if(state.receive_queue.unread() > 0, READY_TO_READ)
             | bits_if(state.input_ended, READY_TO_READ | POLLRDHUP)
             | bits_if(has_room || state.output_ended, READY_TO_WRITE)
             | bits_if(state.peer.is_none() || state.input_ended && state.output_ended, POLLHUP)
@@ -119,7 +119,7 @@ impl End {
         backlog.try_reserve(1)?;
         backlog.push_back(connection.clone());
         drop(state);
-        self.bell.ring(READY_TO_READ);
+        self.waker.wake(READY_TO_READ);
         Ok(())
     }
 
@@ -128,13 +128,13 @@ impl End {
         let returned = self.state.lock().backlog.as_mut().is_some_and(|backlog| {
             backlog.try_reserve(1).map(|()| backlog.push_front(connection.clone())).is_ok()
         });
-        if returned { self.bell.ring(READY_TO_READ) } else { connection.close(true) }
+        if returned { self.waker.wake(READY_TO_READ) } else { connection.close(true) }
     }
 
     fn stop_listening(&self) -> bool {
         let Some(backlog) = self.state.lock().backlog.take() else { return false };
         backlog.iter().for_each(|waiting| waiting.close(true));
-        self.bell.ring(ANY_EVENT);
+        self.waker.wake(ANY_EVENT);
         true
     }
 
@@ -165,7 +165,7 @@ impl End {
         self.stop_listening();
         let closed = State { closed: true, ..State::default() };
         let old = core::mem::replace(&mut *self.state.lock(), closed);
-        let reset = abrupt || old.inbox.unread() > 0 || self.is_tcp && old.options.resets();
+        let reset = abrupt || old.receive_queue.unread() > 0 || self.is_tcp && old.options.resets();
         old.peer.inspect(|(peer, _)| {
             peer.change(|state| {
                 state.input_ended = true;
@@ -178,8 +178,8 @@ impl End {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let is_on_offer = self.0.state.lock().is_on_offer;
-        if !is_on_offer {
+        let is_being_accepted = self.0.state.lock().is_being_accepted;
+        if !is_being_accepted {
             self.0.close(false);
         }
     }

@@ -3,7 +3,7 @@
 use linux_raw_sys::net::*;
 
 /// An option that is only kept. It concerns packets, of which there are none.
-pub struct Hint {
+pub struct StoredOption {
     /// Its level and its name.
     pub option: [u32; 2],
     /// Linux's value for a new socket.
@@ -12,21 +12,21 @@ pub struct Hint {
     pub most: Option<u32>,
 }
 
-pub const HINTS: [Hint; 8] = [
-    Hint { option: [SOL_SOCKET, SO_REUSEADDR], default: 0, most: None },
-    Hint { option: [SOL_SOCKET, SO_KEEPALIVE], default: 0, most: None },
-    Hint { option: [SOL_TCP, TCP_NODELAY], default: 0, most: None },
-    Hint { option: [SOL_TCP, TCP_CORK], default: 0, most: None },
-    Hint { option: [SOL_TCP, TCP_QUICKACK], default: 1, most: None },
-    Hint { option: [SOL_TCP, TCP_KEEPIDLE], default: 7200, most: Some(32767) },
-    Hint { option: [SOL_TCP, TCP_KEEPINTVL], default: 75, most: Some(32767) },
-    Hint { option: [SOL_TCP, TCP_KEEPCNT], default: 9, most: Some(127) },
+pub const STORED_OPTIONS: [StoredOption; 8] = [
+    StoredOption { option: [SOL_SOCKET, SO_REUSEADDR], default: 0, most: None },
+    StoredOption { option: [SOL_SOCKET, SO_KEEPALIVE], default: 0, most: None },
+    StoredOption { option: [SOL_TCP, TCP_NODELAY], default: 0, most: None },
+    StoredOption { option: [SOL_TCP, TCP_CORK], default: 0, most: None },
+    StoredOption { option: [SOL_TCP, TCP_QUICKACK], default: 1, most: None },
+    StoredOption { option: [SOL_TCP, TCP_KEEPIDLE], default: 7200, most: Some(32767) },
+    StoredOption { option: [SOL_TCP, TCP_KEEPINTVL], default: 75, most: Some(32767) },
+    StoredOption { option: [SOL_TCP, TCP_KEEPCNT], default: 9, most: Some(127) },
 ];
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {
     /// The values that have been set.
-    pub hints: [Option<u16>; HINTS.len()],
+    pub stored: [Option<u16>; STORED_OPTIONS.len()],
     /// The seconds of `TCP_DEFER_ACCEPT`. It is a hint too: a server must expect a connection
     /// without data even on Linux, once the time is up.
     pub defer_accept: u32,

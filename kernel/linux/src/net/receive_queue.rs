@@ -14,7 +14,7 @@ use crate::vfs::open_file::OpenFile;
 
 pub const CAPACITY: usize = 256 << 10;
 /// About what a piece takes of the heap beside its bytes.
-const PIECE_COST: usize = 128;
+const CHUNK_COST: usize = 128;
 
 /// And what a descriptor in flight keeps alive.
 const FILE_COST: usize = 512;
@@ -28,15 +28,15 @@ const WEIGHT: usize = 4;
 pub type Files = Vec<Arc<OpenFile>>;
 
 /// A reader takes a piece out and only then copies it, with no lock held.
-pub struct Piece {
+pub struct Chunk {
     data: Arc<(Vec<u8>, Charge)>,
     unread: Range<usize>,
     pub files: Files,
 }
 
-impl Piece {
+impl Chunk {
     pub fn new(bytes: Vec<u8>, files: &mut Files) -> Result<Self> {
-        let cost = WEIGHT * (bytes.len() + PIECE_COST + files.len() * FILE_COST);
+        let cost = WEIGHT * (bytes.len() + CHUNK_COST + files.len() * FILE_COST);
         if cost > QUOTA.left::<Kernel>() {
             return Err(Errno::ENOBUFS);
         }
@@ -56,53 +56,53 @@ impl Piece {
 }
 
 #[derive(Default)]
-pub struct Inbox {
-    pieces: VecDeque<Piece>,
+pub struct ReceiveQueue {
+    chunks: VecDeque<Chunk>,
     unread: usize,
 }
 
-impl Inbox {
+impl ReceiveQueue {
     pub fn unread(&self) -> usize {
         self.unread
     }
 
     /// Each sender may go past the capacity by one piece.
     pub fn has_room(&self) -> bool {
-        self.unread + self.pieces.len() * PIECE_COST < CAPACITY
+        self.unread + self.chunks.len() * CHUNK_COST < CAPACITY
     }
 
     /// Adds a piece at the end, or gives one back to the front. Its files go only if it does.
-    pub fn put(&mut self, piece: &mut Piece, at_front: bool) -> Result<()> {
-        self.pieces.try_reserve(1)?;
-        let piece = Piece { files: core::mem::take(&mut piece.files), ..piece.part(0, usize::MAX) };
-        self.unread += piece.unread.len();
+    pub fn put(&mut self, chunk: &mut Chunk, at_front: bool) -> Result<()> {
+        self.chunks.try_reserve(1)?;
+        let chunk = Chunk { files: core::mem::take(&mut chunk.files), ..chunk.part(0, usize::MAX) };
+        self.unread += chunk.unread.len();
         if at_front {
-            self.pieces.push_front(piece)
+            self.chunks.push_front(chunk)
         } else {
-            self.pieces.push_back(piece)
+            self.chunks.push_back(chunk)
         }
         Ok(())
     }
 
-    pub fn take(&mut self, most: usize) -> Option<Piece> {
-        let first = self.pieces.front_mut()?;
-        let piece = Piece { files: core::mem::take(&mut first.files), ..first.part(0, most) };
-        first.unread.start = piece.unread.end;
-        self.pieces.pop_front_if(|first| first.unread.is_empty());
-        self.unread -= piece.unread.len();
-        Some(piece)
+    pub fn take(&mut self, most: usize) -> Option<Chunk> {
+        let first = self.chunks.front_mut()?;
+        let chunk = Chunk { files: core::mem::take(&mut first.files), ..first.part(0, most) };
+        first.unread.start = chunk.unread.end;
+        self.chunks.pop_front_if(|first| first.unread.is_empty());
+        self.unread -= chunk.unread.len();
+        Some(chunk)
     }
 
     /// Up to `most` bytes of the piece that holds byte `skip`, with copies of its descriptors.
-    pub fn peek(&self, mut skip: usize, most: usize) -> Result<Option<Piece>> {
-        for piece in &self.pieces {
-            if skip < piece.unread.len() {
-                let mut part = piece.part(skip, most);
-                part.files.try_reserve_exact(piece.files.len())?;
-                part.files.extend_from_slice(&piece.files);
+    pub fn peek(&self, mut skip: usize, most: usize) -> Result<Option<Chunk>> {
+        for chunk in &self.chunks {
+            if skip < chunk.unread.len() {
+                let mut part = chunk.part(skip, most);
+                part.files.try_reserve_exact(chunk.files.len())?;
+                part.files.extend_from_slice(&chunk.files);
                 return Ok(Some(part));
             }
-            skip -= piece.unread.len();
+            skip -= chunk.unread.len();
         }
         Ok(None)
     }

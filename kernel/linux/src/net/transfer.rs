@@ -5,8 +5,8 @@ use linux_raw_sys::net::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, MSG_WAITALL};
 use pagoda_core::{WaitError, headroom, sched};
 use pagoda_hal::PAGE_SIZE;
 
-use super::receive_queue::{Files, Piece};
-use super::{End, Socket};
+use super::receive_queue::{Chunk, Files};
+use super::{Socket, SocketEnd};
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::zeroed;
@@ -15,13 +15,13 @@ use crate::memory::shortage::retry_allocation;
 use crate::signal::Signal;
 use crate::vfs::buffers::Buffers;
 use crate::vfs::open_file::{READY_TO_READ, READY_TO_WRITE, Stream};
-use crate::vfs::poll_waker::Bell;
+use crate::vfs::poll_waker::PollWaker;
 
-impl End {
+impl SocketEnd {
     /// Waits for `READY_TO_READ` or `READY_TO_WRITE`, or for there to be no connection.
     pub fn wait(&self, task: &mut dyn Caller, wanted: u32, flags: u32) -> Result<()> {
         let sending = wanted == READY_TO_WRITE;
-        let line = if sending { &self.bell.writers } else { &self.bell.readers };
+        let line = if sending { &self.waker.writers } else { &self.waker.readers };
         let ready = || (self.events() & (wanted | POLLHUP) != 0).then_some(());
         self.wait_with(task, sending, flags, |deadline| line.wait_in_line(deadline, ready))
     }
@@ -30,9 +30,10 @@ impl End {
     fn wait_for_more(&self, task: &mut dyn Caller, seen: usize, flags: u32) -> Result<()> {
         let ready = || {
             let state = self.state.lock();
-            (state.inbox.unread() > seen || state.input_ended || state.peer.is_none()).then_some(())
+            (state.receive_queue.unread() > seen || state.input_ended || state.peer.is_none())
+                .then_some(())
         };
-        self.wait_with(task, false, flags, |deadline| self.bell.queue.wait_until(deadline, ready))
+        self.wait_with(task, false, flags, |deadline| self.waker.queue.wait_until(deadline, ready))
     }
 
     /// Runs `wait` with the deadline that the socket's time-out sets, if `flags` allow waiting.
@@ -59,12 +60,12 @@ impl End {
     pub fn receive(&self, buffers: &mut Buffers, flags: u32, files: &mut Files) -> Result<()> {
         while buffers.remaining() > 0 && files.is_empty() {
             let mut state = self.state.lock();
-            let was_full = !state.inbox.has_room();
-            let piece = match flags & MSG_PEEK {
-                0 => state.inbox.take(buffers.remaining()),
-                _ => state.inbox.peek(buffers.done(), buffers.remaining())?,
+            let was_full = !state.receive_queue.has_room();
+            let chunk = match flags & MSG_PEEK {
+                0 => state.receive_queue.take(buffers.remaining()),
+                _ => state.receive_queue.peek(buffers.done(), buffers.remaining())?,
             };
-            let Some(mut piece) = piece else {
+            let Some(mut chunk) = chunk else {
                 // As on Linux, only TCP waits for all of a peek.
                 let insists = flags & MSG_WAITALL != 0 && (flags & MSG_PEEK == 0 || self.is_tcp);
                 if buffers.done() > 0 && (!insists || state.input_ended) {
@@ -87,16 +88,18 @@ impl End {
             };
             drop(state);
             if was_full && let Some(peer) = self.peer() {
-                peer.bell.ring(READY_TO_WRITE);
+                peer.waker.wake(READY_TO_WRITE);
             }
-            if let Err(error) = buffers.all_or_nothing(|buffers| buffers.give(piece.bytes())) {
+            if let Err(error) =
+                buffers.all_or_nothing(|buffers| buffers.copy_to_user(chunk.bytes()))
+            {
                 if flags & MSG_PEEK == 0 {
-                    self.state.lock().inbox.put(&mut piece, true)?;
-                    self.bell.ring(READY_TO_READ);
+                    self.state.lock().receive_queue.put(&mut chunk, true)?;
+                    self.waker.wake(READY_TO_READ);
                 }
                 return Err(error);
             }
-            *files = piece.files;
+            *files = chunk.files;
             sched::preempt();
         }
         Ok(())
@@ -107,7 +110,7 @@ impl End {
         let outcome = match self.peer() {
             Some(peer) => {
                 let outcome = self.fill(&peer, buffers, flags, files);
-                peer.bell.ring(READY_TO_READ);
+                peer.waker.wake(READY_TO_READ);
                 outcome
             }
             None => Err(if self.is_tcp { Errno::EPIPE } else { Errno::ENOTCONN }),
@@ -129,19 +132,19 @@ impl End {
             if buffers.remaining() == 0 {
                 return Ok(());
             }
-            if !peer.state.lock().inbox.has_room() {
-                peer.bell.ring(READY_TO_READ);
+            if !peer.state.lock().receive_queue.has_room() {
+                peer.waker.wake(READY_TO_READ);
                 self.wait(buffers.task, READY_TO_WRITE, flags)?;
                 continue;
             }
             retry_allocation(buffers.task, headroom)?;
             let mut data = zeroed(buffers.remaining().min(PAGE_SIZE))?;
             buffers.all_or_nothing(|buffers| {
-                buffers.take(&mut data)?;
-                let mut piece = Piece::new(data, &mut files)?;
+                buffers.copy_from_user(&mut data)?;
+                let mut chunk = Chunk::new(data, &mut files)?;
                 let mut state = peer.state.lock();
                 if !state.closed {
-                    return state.inbox.put(&mut piece, false);
+                    return state.receive_queue.put(&mut chunk, false);
                 }
                 drop(state);
                 // As in TCP, what is sent first to a closed peer is lost, and only the next fails.
@@ -173,11 +176,11 @@ impl Stream for Socket {
         self.0.events()
     }
 
-    fn bell(&self) -> Option<&Bell> {
-        Some(&self.0.bell)
+    fn waker(&self) -> Option<&PollWaker> {
+        Some(&self.0.waker)
     }
 
     fn unread(&self) -> Option<usize> {
-        Some(self.0.state.lock().inbox.unread())
+        Some(self.0.state.lock().receive_queue.unread())
     }
 }

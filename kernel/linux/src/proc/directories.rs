@@ -15,7 +15,7 @@ use crate::process;
 use crate::process::Process;
 use crate::process::table::TABLE;
 use crate::vfs::directory::{GeneratedEntries, Listed};
-use crate::vfs::inode::{Content, Inode, Volume};
+use crate::vfs::inode::{Content, FileSystem, Inode};
 use crate::vfs::{FileTable, ram_file};
 
 pub enum Generated {
@@ -69,7 +69,7 @@ impl GeneratedEntries for Generated {
             (Self::Descriptors(files), Some(id)) => {
                 let file = files.upgrade().and_then(|files| files.inode(id as usize).ok());
                 let link = file.map(|file| Content::LinkTo(Arc::downgrade(&file)));
-                link.map(|link| Inode::numbered(number(id), Volume::Kernel, 0o700, link))
+                link.map(|link| Inode::numbered(number(id), FileSystem::Kernel, 0o700, link))
             }
             (Self::Walks(process), _) => digits.and_then(|digits| walk_file(process, digits)),
             (_, None) => None,
@@ -83,16 +83,21 @@ fn walk_file(process: &Weak<Process>, digits: &str) -> Option<Result<Arc<Inode>>
     let owner = process.upgrade()?.credentials.lock().clone();
     let file = ProcFile::Process(process.clone(), View::Walk(address));
     (address < <Native as Mmu>::Format::USER_END).then(|| {
-        Inode::new(Volume::Kernel, file.permissions(), Content::Proc(Box::new(file)))
-            .inspect(|inode| inode.give_to(&owner))
+        Inode::new(FileSystem::Kernel, file.permissions(), Content::Proc(Box::new(file)))
+            .inspect(|inode| inode.set_owner(&owner))
     })
 }
 
 fn process_directory(proc: &Arc<Inode>, name: &[u8], process: &Arc<Process>) -> Result<Arc<Inode>> {
     let (mut numbers, owner) = (number(process.pid).., process.credentials.lock().clone());
     let mut make = |permissions, content| {
-        Inode::numbered(numbers.next().unwrap_or_default(), Volume::Kernel, permissions, content)
-            .inspect(|inode| inode.give_to(&owner))
+        Inode::numbered(
+            numbers.next().unwrap_or_default(),
+            FileSystem::Kernel,
+            permissions,
+            content,
+        )
+        .inspect(|inode| inode.set_owner(&owner))
     };
     let directory = make(0o555, Content::directory())?;
     directory.mount_on(proc, name);

@@ -9,7 +9,7 @@ use pagoda_vm::{Backing, Mapping, Role};
 use crate::errno::{Errno, Result};
 use crate::process::Process;
 use crate::vfs::buffers::Buffers;
-use crate::vfs::inode::Volume;
+use crate::vfs::inode::FileSystem;
 use crate::vfs::ram_file;
 use crate::vfs::seq_file::Text;
 
@@ -50,7 +50,7 @@ fn describe(range: VirtRange, mapping: &Mapping<Kernel>, text: &mut Text) -> Res
     let path;
     let name: &[u8] = if let Some((object, page)) = mapping.object_page(range.start) {
         let (offset, number) = (page.wrapping_mul(PAGE_SIZE as u64), ram_file::number_of(object));
-        write!(text, " {offset:08x} 00:{:02x} {number} ", Volume::Ram as u32)?;
+        write!(text, " {offset:08x} 00:{:02x} {number} ", FileSystem::Ram as u32)?;
         path = ram_file::path_of(object)?;
         &path
     } else {
@@ -80,7 +80,7 @@ pub fn pagemap(process: &Process, buffers: &mut Buffers, offset: u64) -> Result<
     buffers.by_page(offset, |buffers, index, part| {
         part.step_by(ENTRY_LEN).try_for_each(|at| {
             let page = (index as usize * PAGE_SIZE + at) / ENTRY_LEN;
-            buffers.give(&pagemap_entry(&space, VirtAddr(page * PAGE_SIZE)).to_ne_bytes())
+            buffers.copy_to_user(&pagemap_entry(&space, VirtAddr(page * PAGE_SIZE)).to_ne_bytes())
         })
     })
 }

@@ -17,8 +17,8 @@ use self::directories::Generated;
 use crate::errno::{Errno, Result};
 use crate::process::Process;
 use crate::vfs::buffers::Buffers;
-use crate::vfs::inode::{Content, GeneratedFile, Inode, Volume};
-use crate::vfs::seq_file::{Text, Window};
+use crate::vfs::inode::{Content, FileSystem, GeneratedFile, Inode};
+use crate::vfs::seq_file::{SeqFile, Text};
 
 pub enum ProcFile {
     System(fn(&mut Text) -> Result<()>),
@@ -55,13 +55,13 @@ impl GeneratedFile for ProcFile {
         matches!(self, Self::Setting(setting) if setting.changes() == Changes::AnyTime)
     }
 
-    fn read(&self, buffers: &mut Buffers, offset: u64, window: &Lock<Window>) -> Result<()> {
+    fn read(&self, buffers: &mut Buffers, offset: u64, seq_file: &Lock<SeqFile>) -> Result<()> {
         let alive = |process: &Weak<Process>| process.upgrade().ok_or(Errno::ESRCH);
         if let Self::Process(process, View::Pagemap) = self {
             return memory::pagemap(&*alive(process)?, buffers, offset);
         }
         let reader = buffers.task.credentials();
-        Window::read(window, buffers, offset, &|text, resume| {
+        SeqFile::read(seq_file, buffers, offset, &|text, resume| {
             match self {
                 Self::System(make) => make(text)?,
                 Self::Setting(setting) => system::show_setting(*setting, text)?,
@@ -90,20 +90,20 @@ impl GeneratedFile for ProcFile {
 pub fn mount(root: &Arc<Inode>) -> Result<()> {
     let directories = |top: &Arc<Inode>, path: &str| {
         path.split('/').try_fold(top.clone(), |parent, name| {
-            parent.add(name, Volume::Kernel, 0o555, Content::directory())
+            parent.add(name, FileSystem::Kernel, 0o555, Content::directory())
         })
     };
     let add = |directory: &Arc<Inode>, name, file: ProcFile| {
-        directory.add(name, Volume::Kernel, file.permissions(), Content::Proc(Box::new(file)))
+        directory.add(name, FileSystem::Kernel, file.permissions(), Content::Proc(Box::new(file)))
     };
 
     let proc = root.add(
         "proc",
-        Volume::Kernel,
+        FileSystem::Kernel,
         0o555,
         Content::generated_directory(Generated::Processes),
     )?;
-    proc.add("self", Volume::Kernel, 0o777, Content::LinkToCaller)?;
+    proc.add("self", FileSystem::Kernel, 0o777, Content::LinkToCaller)?;
     add(&proc, "cpuinfo", ProcFile::System(system::cpuinfo))?;
     add(&proc, "loadavg", ProcFile::System(system::loadavg))?;
     add(&proc, "meminfo", ProcFile::System(system::meminfo))?;

@@ -69,7 +69,7 @@ struct Threads {
 
 impl Threads {
     fn of(process: &Process) -> Self {
-        let group = process.group.lock();
+        let group = process.thread_group.lock();
         let first = group.members.get(&process.pid);
         let [ignored, caught] = group.actions.ignored_and_caught();
         Self {

@@ -145,7 +145,7 @@ pub fn show_setting(setting: Setting, text: &mut Text) -> Result<()> {
 
 pub fn change_setting(setting: Setting, buffers: &mut Buffers) -> Result<()> {
     let mut bytes = [0; MAX_VALUE_LEN];
-    buffers.take(&mut bytes)?;
+    buffers.copy_from_user(&mut bytes)?;
     let text = String::from_utf8_lossy(&bytes[..buffers.done()]);
     // Trimming must not make a valid value of the start of a longer one.
     let value = setting.parse(if buffers.remaining() == 0 { text.trim_ascii() } else { "..." });

@@ -24,7 +24,7 @@ use pagoda_hal::{VirtAddr, VirtRange};
 use self::clock::PolledTime;
 use self::limits::Limits;
 pub use self::table::{Family, all, family, find};
-use self::thread_group::Group;
+use self::thread_group::ThreadGroup;
 use self::timers::Timers;
 pub use self::usage::Usage;
 use crate::credentials::{Credentials, Ids, Pid};
@@ -39,7 +39,7 @@ pub struct Process {
     pub pid: Pid,
     /// What the monotonic clock read at its creation.
     pub started: u64,
-    pub group: Lock<Group>,
+    pub thread_group: Lock<ThreadGroup>,
     /// `None` once it has ended.
     image: Lock<Option<Image>>,
     pub limits: Lock<Limits>,
@@ -111,11 +111,11 @@ pub enum State {
 }
 
 impl Process {
-    pub fn new(pid: Pid, group: Group, image: Image, limits: Limits) -> Arc<Self> {
+    pub fn new(pid: Pid, group: ThreadGroup, image: Image, limits: Limits) -> Arc<Self> {
         Arc::new(Self {
             pid,
             started: uptime(),
-            group: Lock::new(group),
+            thread_group: Lock::new(group),
             image: Lock::new(Some(image)),
             limits: Lock::new(limits),
             credentials: Lock::default(),
@@ -137,7 +137,7 @@ impl Process {
         if let Some(Image { space, .. }) = self.image() {
             trace::name(self, &space);
             let peak_resident = space.peaks().resident;
-            self.group.lock().spent += Usage { peak_resident, ..Usage::default() };
+            self.thread_group.lock().past_usage += Usage { peak_resident, ..Usage::default() };
         }
         let old = core::mem::replace(&mut *self.image.lock(), image);
         old.into_iter().for_each(|old| old.space.release());
@@ -158,7 +158,7 @@ impl Process {
     }
 
     pub fn name(&self) -> Name {
-        self.group.lock().name
+        self.thread_group.lock().name
     }
 
     /// Whether its last thread has gone.
@@ -167,7 +167,7 @@ impl Process {
     }
 
     pub fn thread_count(&self) -> usize {
-        self.group.lock().members.len()
+        self.thread_group.lock().members.len()
     }
 }
 
@@ -179,7 +179,7 @@ impl fmt::Display for Process {
 
 impl Credentials {
     /// Whether it may signal `target`, or change its CPUs.
-    pub fn commands(&self, target: &Process) -> Result<()> {
+    pub fn may_signal(&self, target: &Process) -> Result<()> {
         let allowed = self.is_root() || {
             let Ids { real, saved, .. } = target.credentials.lock().user;
             [self.user.real, self.user.effective].iter().any(|id| [real, saved].contains(id))

@@ -49,7 +49,7 @@ pub fn kill_largest(caller: &Arc<Process>, space: &Space) {
         .max_by_key(|(pages, _)| *pages)
         .unwrap_or_else(|| (space.footprint(), caller.clone()));
     *last = (victim.pid, time::now());
-    if victim.group.lock().end(Status::Killed(Signal::KILL)) {
+    if victim.thread_group.lock().end(Status::Killed(Signal::KILL)) {
         vm().count(Counter::OomKills, 1);
         let gauges = vm().gauges();
         let reason = match gauges.swap_total {

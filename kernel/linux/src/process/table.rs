@@ -17,7 +17,7 @@ use crate::signal::{SigInfo, Signal};
 
 const LAST_PID: Pid = (1 << 22) - 1;
 
-pub static TABLE: Lock<Table> = Lock::new(Table::EMPTY);
+pub static TABLE: Lock<ProcessTable> = Lock::new(ProcessTable::EMPTY);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Family {
@@ -27,7 +27,7 @@ pub struct Family {
 }
 
 /// A process as its relatives see it. The table's indexes depend on `family`, `exit_signal` and
-/// `report`, so those change only through [`Table::change`].
+/// `report`, so those change only through [`ProcessTable::change`].
 #[derive(Clone)]
 pub struct Entry {
     pub process: Arc<Process>,
@@ -45,7 +45,7 @@ pub struct Entry {
 
 /// The children of a process that `wait` tells apart from the others.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Class {
+pub struct WaitClass {
     pub parent: Pid,
     /// They end with a signal other than `SIGCHLD`, or none.
     pub is_clone: bool,
@@ -54,8 +54,8 @@ pub struct Class {
 }
 
 impl Entry {
-    pub fn class(&self) -> Class {
-        Class {
+    pub fn class(&self) -> WaitClass {
+        WaitClass {
             parent: self.family.parent,
             is_clone: self.exit_signal != Some(Signal::CHLD),
             option: self.report.map_or(0, Status::option),
@@ -71,17 +71,17 @@ impl Entry {
 /// A process's place in each of the table's indexes.
 #[derive(Clone, Copy)]
 struct Keys {
-    child: (Class, Pid, Pid),
+    child: (WaitClass, Pid, Pid),
     member: (Pid, Pid),
     session: Pid,
 }
 
-pub struct Table {
+pub struct ProcessTable {
     pub processes: BTreeMap<Pid, Entry>,
     /// The threads whose ID is not their process's.
     pub threads: BTreeMap<Pid, Arc<Process>>,
     /// Each process's class, process group and ID, so that no `wait` has to search.
-    children: BTreeSet<(Class, Pid, Pid)>,
+    children: BTreeSet<(WaitClass, Pid, Pid)>,
     /// Each process's process group and ID.
     members: BTreeSet<(Pid, Pid)>,
     /// How many processes each session has.
@@ -112,7 +112,7 @@ pub fn all() -> Result<Vec<Arc<Process>>> {
     Ok(all)
 }
 
-impl Table {
+impl ProcessTable {
     pub const EMPTY: Self = Self {
         processes: BTreeMap::new(),
         threads: BTreeMap::new(),
@@ -231,21 +231,21 @@ impl Table {
     }
 
     /// A child of `class`, from process group `group` if one is given.
-    pub fn child_of(&self, class: Class, group: Option<Pid>) -> Option<Pid> {
+    pub fn child_of(&self, class: WaitClass, group: Option<Pid>) -> Option<Pid> {
         let (first, last) = group.map_or((0, Pid::MAX), |group| (group, group));
         self.children.range((class, first, 0)..=(class, last, Pid::MAX)).next().map(|key| key.2)
     }
 
     fn any_child(&self, parent: Pid) -> Option<Pid> {
-        let first = (Class { parent, is_clone: false, option: 0 }, 0, 0);
+        let first = (WaitClass { parent, is_clone: false, option: 0 }, 0, 0);
         self.children.range(first..).next().filter(|key| key.0.parent == parent).map(|key| key.2)
     }
 
     /// Sends a signal to a process or one of its threads.
     pub fn send(&mut self, process: &Process, info: SigInfo, thread: Option<Pid>) -> Result<()> {
-        let mut group = process.group.lock();
+        let mut group = process.thread_group.lock();
         let continued = group.send(info, thread)?;
-        let is_dying = group.ending.is_some() && !group.members.is_empty();
+        let is_dying = group.exit_status.is_some() && !group.members.is_empty();
         drop(group);
         if continued {
             self.report_change(process);
@@ -259,10 +259,10 @@ impl Table {
     /// Tells the parent of `child` that it has stopped or continued. Of a stop and a continuation
     /// that race to be told, the later one is.
     pub fn report_change(&mut self, child: &Process) {
-        let Some(status) = child.group.lock().report.take() else { return };
+        let Some(status) = child.thread_group.lock().report.take() else { return };
         self.change(child.pid, |entry| entry.report = Some(status));
         let Some(parent) = self.parent_of(child.pid) else { return };
-        if parent.group.lock().actions[Signal::CHLD].wants_child_stops() {
+        if parent.thread_group.lock().actions[Signal::CHLD].wants_child_stops() {
             self.signal_parent(&parent, child, Signal::CHLD, status);
         }
         parent.changed.wake_all();
@@ -293,7 +293,7 @@ impl Table {
         let Some(parent) = self.parent_of(pid) else { return };
         let entry = self.entry(pid);
         let (child, exit_signal) = (entry.process.clone(), entry.exit_signal);
-        let action = parent.group.lock().actions[Signal::CHLD];
+        let action = parent.thread_group.lock().actions[Signal::CHLD];
         let is_ordinary = exit_signal == Some(Signal::CHLD);
         // A parent that ignores `SIGCHLD` is not sent one, even while it blocks it.
         if let Some(signal) = exit_signal.filter(|_| !(is_ordinary && action.is_ignored())) {

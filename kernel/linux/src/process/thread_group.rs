@@ -18,7 +18,7 @@ use super::usage::Usage;
 use super::{Name, State, Status};
 use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
-use crate::signal::{Action, Actions, Effect, Pending, SigInfo, SigSet, Signal};
+use crate::signal::{Action, Actions, Disposition, Pending, SigInfo, SigSet, Signal};
 
 pub struct Member {
     pub thread: Arc<Thread>,
@@ -56,7 +56,7 @@ enum Phase {
     Stopped,
 }
 
-pub struct Group {
+pub struct ThreadGroup {
     pub members: BTreeMap<Pid, Member>,
     /// The first thread's, which outlives it.
     pub name: Name,
@@ -66,25 +66,25 @@ pub struct Group {
     /// Signals that any thread may take.
     pub pending: Pending,
     /// The thread that was last picked for such a signal, and so is likely to want the next.
-    last_taker: Pid,
+    last_recipient: Pid,
     phase: Phase,
     /// How many members have halted.
     halted: usize,
     /// A stop or a continuation that has yet to be entered in the table for the parent.
     pub report: Option<Status>,
     /// Set when the whole process has been told to end.
-    pub ending: Option<Status>,
+    pub exit_status: Option<Status>,
     /// An `exec` is waiting for the other threads to end.
-    pub replacing: bool,
+    pub in_exec: bool,
     /// The code of the latest thread to call `exit`.
     pub exit_code: u8,
     /// What threads and images that are gone have used.
-    pub spent: Usage,
+    pub past_usage: Usage,
     /// It is init, which signals reach only through handlers.
     pub protected: bool,
 }
 
-impl Group {
+impl ThreadGroup {
     pub fn new(tid: Pid, first: Member, actions: Actions) -> Self {
         Self {
             name: first.name,
@@ -92,14 +92,14 @@ impl Group {
             members: BTreeMap::from([(tid, first)]),
             actions,
             pending: Pending::default(),
-            last_taker: tid,
+            last_recipient: tid,
             phase: Phase::Running,
             halted: 0,
             report: None,
-            ending: None,
-            replacing: false,
+            exit_status: None,
+            in_exec: false,
             exit_code: 0,
-            spent: Usage::default(),
+            past_usage: Usage::default(),
             protected: tid == super::INIT,
         }
     }
@@ -138,24 +138,24 @@ impl Group {
 
     /// Tells every thread to end, and says whether this was the first cause.
     pub fn end(&mut self, status: Status) -> bool {
-        let first = self.ending.is_none() && !self.members.is_empty();
+        let first = self.exit_status.is_none() && !self.members.is_empty();
         if first {
-            self.ending = Some(status);
+            self.exit_status = Some(status);
             self.members.values_mut().for_each(Member::kill);
         }
         first
     }
 
-    pub fn effect(&self, signal: Signal) -> Effect {
-        match self.actions[signal].effect(signal) {
-            Effect::Terminate | Effect::Stop if self.protected => Effect::Ignore,
-            effect => effect,
+    pub fn disposition(&self, signal: Signal) -> Disposition {
+        match self.actions[signal].disposition(signal) {
+            Disposition::Terminate | Disposition::Stop if self.protected => Disposition::Ignore,
+            disposition => disposition,
         }
     }
 
     pub fn set_action(&mut self, signal: Signal, action: Action) {
         self.actions[signal] = action;
-        if self.effect(signal) == Effect::Ignore {
+        if self.disposition(signal) == Disposition::Ignore {
             self.discard(signal.into());
         }
     }
@@ -172,7 +172,7 @@ impl Group {
         if target.is_some_and(|tid| !self.members.contains_key(&tid)) {
             return Err(Errno::ESRCH);
         }
-        if self.ending.is_some() || self.members.is_empty() {
+        if self.exit_status.is_some() || self.members.is_empty() {
             return Ok(false);
         }
         if SigSet::STOPS.contains(signal) {
@@ -180,25 +180,25 @@ impl Group {
         }
         let continued = signal == Signal::CONT && self.resume();
 
-        let (effect, is_running) = (self.effect(signal), self.is_running());
-        let taker = match target {
+        let (disposition, is_running) = (self.disposition(signal), self.is_running());
+        let recipient = match target {
             Some(tid) => self.members.get(&tid).filter(|member| member.wanted().contains(signal)),
-            None => self.choose_taker(signal),
+            None => self.choose_recipient(signal),
         };
         // A blocked signal is kept whatever its action, which may change before it is taken.
-        let acts_now = taker.is_some_and(|member| !member.blocked.contains(signal));
-        if acts_now && effect == Effect::Ignore {
+        let acts_now = recipient.is_some_and(|member| !member.blocked.contains(signal));
+        if acts_now && disposition == Disposition::Ignore {
             return Ok(continued);
         }
         // Ending it from here also reaches threads in waits that signals do not interrupt.
-        let fatal = effect == Effect::Terminate;
+        let fatal = disposition == Disposition::Terminate;
         if fatal && (signal == Signal::KILL || acts_now && is_running) {
             self.end(Status::Killed(signal));
             return Ok(continued);
         }
         // The taker cannot look before the lock is released.
-        if let Some(taker) = taker {
-            taker.thread.interrupt();
+        if let Some(recipient) = recipient {
+            recipient.thread.interrupt();
         }
         match target {
             Some(tid) => self.member(tid).pending.push(info)?,
@@ -209,19 +209,19 @@ impl Group {
 
     /// A thread that will take `signal`: as on Linux, the first thread if it can. A profiler's
     /// signals go in turn to the threads that are using a CPU.
-    fn choose_taker(&mut self, signal: Signal) -> Option<&Member> {
+    fn choose_recipient(&mut self, signal: Signal) -> Option<&Member> {
         let running = [Signal::PROF, Signal::VTALRM].contains(&signal).then(|| {
-            let (members, next) = (&self.members, self.last_taker + 1);
+            let (members, next) = (&self.members, self.last_recipient + 1);
             let in_turn = members.range(next..).chain(members.range(..next));
             in_turn.filter(|(_, member)| !member.thread.is_blocked())
         });
         let mut candidates = (running.into_iter().flatten())
             .chain(self.members.first_key_value())
-            .chain(self.members.range(self.last_taker..))
-            .chain(self.members.range(..self.last_taker));
-        let (&tid, taker) = candidates.find(|(_, member)| member.wanted().contains(signal))?;
-        self.last_taker = tid;
-        Some(taker)
+            .chain(self.members.range(self.last_recipient..))
+            .chain(self.members.range(..self.last_recipient));
+        let (&tid, recipient) = candidates.find(|(_, member)| member.wanted().contains(signal))?;
+        self.last_recipient = tid;
+        Some(recipient)
     }
 
     /// Removes a pending signal in `wanted`. Those sent to the thread itself come first.
@@ -233,18 +233,18 @@ impl Group {
     pub fn set_mask(&mut self, tid: Pid, mask: SigSet) -> SigSet {
         let shared = self.pending.signals();
         let member = self.member(tid);
-        let old = core::mem::replace(&mut member.blocked, mask & !SigSet::UNSTOPPABLE);
+        let old = core::mem::replace(&mut member.blocked, mask & !SigSet::UNBLOCKABLE);
         if !((shared | member.pending.signals()) & !member.blocked).is_empty() {
             member.thread.interrupt();
         }
-        self.pass_on(mask & !old);
+        self.retarget_pending(mask & !old);
         old
     }
 
     /// Finds other takers for pending `signals`, which a thread has stopped taking.
-    pub fn pass_on(&self, signals: SigSet) {
+    pub fn retarget_pending(&self, signals: SigSet) {
         // While the threads are being killed, each would search all the others in vain.
-        if self.ending.is_some() || self.replacing {
+        if self.exit_status.is_some() || self.in_exec {
             return;
         }
         let mut orphans = self.pending.signals() & signals;
@@ -268,7 +268,7 @@ impl Group {
         self.members.values().for_each(|member| member.thread.interrupt());
     }
 
-    /// Notes that a thread has stopped. See [`Group::complete_stop`] for the result.
+    /// Notes that a thread has stopped. See [`ThreadGroup::complete_stop`] for the result.
     pub fn halt(&mut self, tid: Pid) -> bool {
         self.halted += usize::from(!core::mem::replace(&mut self.member(tid).halted, true));
         self.complete_stop()

@@ -25,8 +25,8 @@ impl AddAssign for Usage {
 impl Process {
     /// The sum over its threads, those that have ended included. The table may be locked.
     pub fn thread_usage(&self) -> ThreadUsage {
-        let group = self.group.lock();
-        let mut usage = group.spent.threads;
+        let group = self.thread_group.lock();
+        let mut usage = group.past_usage.threads;
         group.members.values().for_each(|member| usage += member.thread.usage());
         usage
     }
@@ -34,7 +34,7 @@ impl Process {
     /// The most pages that it has had resident, in this program or an earlier one.
     pub fn peak_resident(&self) -> usize {
         let present = self.image().map_or(0, |image| image.space.peaks().resident);
-        present.max(self.group.lock().spent.peak_resident)
+        present.max(self.thread_group.lock().past_usage.peak_resident)
     }
 
     /// It looks at the address space, so the table may be locked only if the process has ended.

@@ -60,9 +60,9 @@ pub struct SigSet(u64);
 
 impl SigSet {
     pub const EMPTY: Self = Self(0);
-    pub const UNSTOPPABLE: Self = Self::of(&[SIGKILL, SIGSTOP]);
+    pub const UNBLOCKABLE: Self = Self::of(&[SIGKILL, SIGSTOP]);
     pub const STOPS: Self = Self::of(&[SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU]);
-    const HARMLESS: Self = Self::of(&[SIGCHLD, SIGCONT, SIGURG, SIGWINCH]);
+    const IGNORED_BY_DEFAULT: Self = Self::of(&[SIGCHLD, SIGCONT, SIGURG, SIGWINCH]);
 
     const fn of(numbers: &[u32]) -> Self {
         match numbers {
@@ -129,7 +129,7 @@ pub struct Action {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
+pub enum Disposition {
     Ignore,
     Terminate,
     Stop,
@@ -141,13 +141,13 @@ impl Action {
         self.flags & flag as usize != 0
     }
 
-    pub fn effect(&self, signal: Signal) -> Effect {
+    pub fn disposition(&self, signal: Signal) -> Disposition {
         match self.handler {
-            IGNORE => Effect::Ignore,
-            DEFAULT if SigSet::HARMLESS.contains(signal) => Effect::Ignore,
-            DEFAULT if SigSet::STOPS.contains(signal) => Effect::Stop,
-            DEFAULT => Effect::Terminate,
-            _ => Effect::Handle,
+            IGNORE => Disposition::Ignore,
+            DEFAULT if SigSet::IGNORED_BY_DEFAULT.contains(signal) => Disposition::Ignore,
+            DEFAULT if SigSet::STOPS.contains(signal) => Disposition::Stop,
+            DEFAULT => Disposition::Terminate,
+            _ => Disposition::Handle,
         }
     }
 

@@ -48,12 +48,12 @@ impl Caller for Task {
     }
 
     fn is_killed(&self) -> bool {
-        self.process.group.lock().member(self.tid).killed
+        self.process.thread_group.lock().member(self.tid).killed
     }
 
     #[cold]
     fn resolve_copy_fault(&mut self, fault: PageFault) -> Result<()> {
-        let outcome = self.despite_signals(|task| match fault::resolve(task, fault) {
+        let outcome = self.wait_killable(|task| match fault::resolve(task, fault) {
             Err(Unresolved::Interrupted) => Err(WaitError::Interrupted),
             outcome => Ok(outcome),
         });
@@ -66,7 +66,7 @@ impl Caller for Task {
 
     fn raise(&self, signal: Signal) {
         let info = self.outgoing_signal(signal, SI_USER as i32);
-        let sent = self.process.group.lock().send(info, Some(self.tid));
+        let sent = self.process.thread_group.lock().send(info, Some(self.tid));
         sent.expect("a plain signal to a running thread is never refused");
     }
 

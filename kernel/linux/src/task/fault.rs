@@ -50,7 +50,7 @@ pub fn populate(task: &mut Task, range: VirtRange, access: Rights) -> Result<(),
             FaultError::Denied | FaultError::Miss(_) => Errno::EINVAL,
             FaultError::Bus => Errno::EFAULT,
         })?;
-        task.give_way()?;
+        task.preempt_killable()?;
     }
     Ok(())
 }

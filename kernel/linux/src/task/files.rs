@@ -16,7 +16,7 @@ use crate::user::UserAccess;
 use crate::vfs::FileTableUser;
 use crate::vfs::inode::{Content, Inode};
 use crate::vfs::open_file::OpenFile;
-use crate::vfs::path::{CWD, LastLink, Place, walk};
+use crate::vfs::path::{CWD, LastLink, Location, walk};
 
 impl Task {
     /// Gives `file` the lowest free descriptor. Of `flags`, only `O_CLOEXEC` counts.
@@ -41,11 +41,11 @@ impl Task {
 
     pub fn set_files(&mut self, files: FileTableUser) {
         self.files = files;
-        self.show_files();
+        self.publish_files();
     }
 
     /// `/proc` shows the table of a process's first thread.
-    pub fn show_files(&self) {
+    pub fn publish_files(&self) {
         if self.tid == self.process.pid {
             *self.process.files.lock() = self.files.downgrade();
         }
@@ -61,7 +61,7 @@ pub fn starting_point(task: &Task, fd: usize) -> Result<Arc<Inode>> {
     if fd as i32 == AT_FDCWD { Ok(task.fs.cwd()) } else { task.files.inode(fd) }
 }
 
-pub fn locate(task: &Task, fd: usize, path: Vec<u8>, last: LastLink) -> Result<Place> {
+pub fn locate(task: &Task, fd: usize, path: Vec<u8>, last: LastLink) -> Result<Location> {
     let start = match path.first().ok_or(Errno::ENOENT)? {
         b'/' => task.fs.root.clone(),
         _ => starting_point(task, fd)?,
@@ -75,7 +75,7 @@ pub fn open_executable(task: &Task, path: &[u8]) -> Result<WriteDenial> {
     let inode = locate(task, CWD, concat(&[path])?, LastLink::Follow)?.existing()?;
     match &inode.content {
         Content::File(file) => {
-            inode.permits(&task.credentials(), X_OK)?;
+            inode.check_permission(&task.credentials(), X_OK)?;
             inode.mark_accessed();
             file.object.deny_writes().ok_or(Errno::ETXTBSY)
         }

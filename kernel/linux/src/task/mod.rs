@@ -109,7 +109,7 @@ impl Task {
     }
 
     /// Lets other processes see a change of credentials, if this is the first thread.
-    pub fn show_credentials(&self) {
+    pub fn publish_credentials(&self) {
         if self.tid == self.process.pid {
             *self.process.credentials.lock() = self.credentials();
         }

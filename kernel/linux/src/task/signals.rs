@@ -9,8 +9,10 @@ use crate::arch;
 use crate::errno::{Errno, Result};
 use crate::process::Status;
 use crate::process::table::TABLE;
-use crate::process::thread_group::Group;
-use crate::signal::{AltStack, DEFAULT, Effect, Handler, SigInfo, SigSet, Signal, check_set_size};
+use crate::process::thread_group::ThreadGroup;
+use crate::signal::{
+    AltStack, DEFAULT, Disposition, Handler, SigInfo, SigSet, Signal, check_set_size,
+};
 use crate::user::UserAccess;
 
 pub enum Next {
@@ -25,7 +27,7 @@ impl Task {
     pub fn next_signal(&mut self) -> Next {
         loop {
             self.thread.take_interrupt();
-            let mut group = self.process.group.lock();
+            let mut group = self.process.thread_group.lock();
             let member = group.member(self.tid);
             if member.killed {
                 return Next::Die;
@@ -42,11 +44,13 @@ impl Task {
                 continue;
             }
             let Some(info) = group.take(self.tid, !blocked) else { return Next::Resume };
-            match group.effect(info.signal()) {
-                Effect::Ignore => {}
-                Effect::Terminate => drop(group.end(Status::Killed(info.signal()))),
-                Effect::Stop => group.begin_stop(info.signal()),
-                Effect::Handle => return Next::Handle(take_handler(&mut group, info, blocked)),
+            match group.disposition(info.signal()) {
+                Disposition::Ignore => {}
+                Disposition::Terminate => drop(group.end(Status::Killed(info.signal()))),
+                Disposition::Stop => group.begin_stop(info.signal()),
+                Disposition::Handle => {
+                    return Next::Handle(take_handler(&mut group, info, blocked));
+                }
             }
         }
     }
@@ -87,9 +91,11 @@ impl Task {
 
     /// Delivers a signal that the program caused, and so cannot block or ignore.
     pub fn force_signal(&mut self, info: SigInfo) {
-        let mut group = self.process.group.lock();
+        let mut group = self.process.thread_group.lock();
         let blocked = group.member(self.tid).blocked;
-        if group.effect(info.signal()) == Effect::Handle && !blocked.contains(info.signal()) {
+        if group.disposition(info.signal()) == Disposition::Handle
+            && !blocked.contains(info.signal())
+        {
             let handler = take_handler(&mut group, info, blocked);
             drop(group);
             self.enter_handler(&handler);
@@ -100,7 +106,7 @@ impl Task {
     }
 
     fn die_of(&self, info: &SigInfo) {
-        if self.process.group.lock().end(Status::Killed(info.signal())) {
+        if self.process.thread_group.lock().end(Status::Killed(info.signal())) {
             log::info!(
                 "{} died of signal {} at address {:?}, pc {:?}, sp {:?}",
                 self.process,
@@ -119,7 +125,7 @@ impl Task {
 
     /// Blocks exactly the signals in `mask`, and returns the old mask.
     pub fn set_signal_mask(&self, mask: SigSet) -> SigSet {
-        self.process.group.lock().set_mask(self.tid, mask)
+        self.process.thread_group.lock().set_mask(self.tid, mask)
     }
 
     /// Runs `wait` under the mask at `mask`, if that is not null. A signal that ends the wait is
@@ -147,7 +153,7 @@ impl Task {
 }
 
 /// Reads the action for a signal that is being taken, and resets it if `SA_RESETHAND` says so.
-fn take_handler(group: &mut Group, info: SigInfo, blocked: SigSet) -> Handler {
+fn take_handler(group: &mut ThreadGroup, info: SigInfo, blocked: SigSet) -> Handler {
     let action = group.actions[info.signal()];
     if action.has(SA_RESETHAND) {
         group.actions[info.signal()].handler = DEFAULT;

@@ -12,7 +12,7 @@ use crate::errno::{Errno, Result};
 use crate::process;
 use crate::process::Family;
 use crate::process::table::{TABLE, signal_group};
-use crate::signal::{Effect, Signal};
+use crate::signal::{Disposition, Signal};
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
 use crate::vfs::open_file::ANY_EVENT;
@@ -43,9 +43,9 @@ impl Terminal {
         }
         drop(state);
         let caller = process::find(task.pid()).expect("a running process is listed");
-        let mut group = caller.group.lock();
+        let mut group = caller.thread_group.lock();
         let is_blocked = group.member(task.tid()).blocked.contains(Signal::TTIN);
-        if is_blocked || group.effect(Signal::TTIN) == Effect::Ignore {
+        if is_blocked || group.disposition(Signal::TTIN) == Disposition::Ignore {
             return Err(Errno::EIO);
         }
         drop(group);
@@ -81,7 +81,7 @@ impl Terminal {
             TCFLSH => match argument as u32 {
                 TCIFLUSH | TCIOFLUSH if !is_master => self.state.lock().discipline.discard_input(),
                 TCIFLUSH | TCIOFLUSH => {
-                    let _turn = self.reading_output.lock(task)?;
+                    let _guard = self.reading_output.lock(task)?;
                     self.state.lock().discipline.screen.output.clear();
                 }
                 // What either side writes has reached the other by the time that the write returns.
@@ -130,7 +130,7 @@ impl Terminal {
             // `OLCUC` stay off.
             _ => return Err(unsupported(task, "ioctl:terminal", Errno::ENOTTY)),
         }
-        self.bell.ring(ANY_EVENT);
+        self.waker.wake(ANY_EVENT);
         Ok(())
     }
 }

@@ -4,8 +4,8 @@ use alloc::collections::VecDeque;
 
 use linux_raw_sys::general::*;
 
-use super::screen::Screen;
-use super::termios::Modes;
+use super::screen::OutputQueue;
+use super::termios::Termios;
 use crate::errno::Result;
 use crate::signal::Signal;
 
@@ -24,8 +24,8 @@ enum Typed {
 }
 
 #[derive(Default)]
-pub struct Discipline {
-    modes: Modes,
+pub struct LineDiscipline {
+    modes: Termios,
     input: VecDeque<Typed>,
     /// How much of the input can be read. The rest is the line that is being edited.
     finished: usize,
@@ -35,7 +35,7 @@ pub struct Discipline {
     quoting: bool,
     /// Whether programs' output is held up, by `VSTOP` or `tcflow`.
     pub stopped: bool,
-    pub screen: Screen,
+    pub screen: OutputQueue,
 }
 
 /// When a read returns: `VMIN` and `VTIME`, or what stands for them when lines are edited.
@@ -54,12 +54,12 @@ pub struct Portion {
     discards: usize,
 }
 
-impl Discipline {
-    pub fn modes(&self) -> Modes {
+impl LineDiscipline {
+    pub fn modes(&self) -> Termios {
         self.modes
     }
 
-    pub fn set_modes(&mut self, modes: Modes) {
+    pub fn set_modes(&mut self, modes: Termios) {
         if (self.modes.local ^ modes.local) & ICANON != 0 {
             self.input.retain(|typed| !matches!(typed, Typed::EndOfFile));
             (self.finished, self.quoting) = (self.input.len(), false);
@@ -119,7 +119,7 @@ impl Discipline {
         (self.finished > 0).then_some(portion)
     }
 
-    /// Removes what the latest [`Discipline::peek`] gave, unless it has been discarded since.
+    /// Removes what the latest [`LineDiscipline::peek`] gave, unless it has been discarded since.
     pub fn consume(&mut self, portion: Portion) {
         if portion.discards == self.discards {
             // A change of mode may have removed the end-of-file key.

@@ -13,7 +13,7 @@ use pagoda_core::sync::Lock;
 use pagoda_core::time::MILLISECOND;
 use pagoda_core::{WaitError, time};
 
-use self::discipline::{Discipline, STEP, Timing};
+use self::discipline::{LineDiscipline, STEP, Timing};
 use crate::caller::{Caller, Killable};
 use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
@@ -23,10 +23,10 @@ use crate::mutex::Mutex;
 use crate::process::table::signal_group;
 use crate::signal::Signal;
 use crate::vfs::buffers::Buffers;
-use crate::vfs::inode::{Content, Inode, TerminalDevice, Volume};
+use crate::vfs::inode::{Content, FileSystem, Inode, TerminalDevice};
 use crate::vfs::mount;
 use crate::vfs::open_file::{ANY_EVENT, OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
-use crate::vfs::poll_waker::Bell;
+use crate::vfs::poll_waker::PollWaker;
 
 const MAX_TERMINALS: u32 = 256;
 
@@ -40,12 +40,12 @@ pub struct Terminal {
     /// Held while a reader copies out what it is about to take: of the input, and of the output.
     reading_input: Mutex,
     reading_output: Mutex,
-    bell: Bell,
+    waker: PollWaker,
 }
 
 #[derive(Default)]
 struct State {
-    discipline: Discipline,
+    discipline: LineDiscipline,
     /// `struct winsize`.
     size: [u16; 4],
     /// The session that it controls, and the process group that the keys signal. 0 is none.
@@ -76,10 +76,10 @@ pub fn open_master(task: &dyn Caller, inode: Arc<Inode>, flags: u32) -> Result<A
         state: Lock::default(),
         reading_input: Mutex::new(),
         reading_output: Mutex::new(),
-        bell: Bell::default(),
+        waker: PollWaker::default(),
     })?;
-    let slave = Inode::new(Volume::Kernel, 0o620, Content::Terminal(terminal.clone()))?;
-    slave.give_to(&task.credentials());
+    let slave = Inode::new(FileSystem::Kernel, 0o620, Content::Terminal(terminal.clone()))?;
+    slave.set_owner(&task.credentials());
     directory.attach(name_of(number).as_bytes(), &slave)?;
     numbers[word] |= 1 << (number % 32);
     drop(numbers);
@@ -149,7 +149,7 @@ impl Terminal {
                 0 => Some(task.deadline_after(patience)),
                 _ => (ready > 0 && tenths > 0).then(|| time::now() + patience),
             };
-            match self.bell.queue.wait_until(deadline, || (look() != seen).then_some(())) {
+            match self.waker.queue.wait_until(deadline, || (look() != seen).then_some(())) {
                 Ok(()) => {}
                 Err(error @ WaitError::Interrupted) if ready == 0 => return Err(error.into()),
                 Err(_) => return Ok(least == 0),
@@ -167,12 +167,13 @@ impl Terminal {
     ) -> Result<()> {
         let mut bytes = zeroed(buffers.remaining().min(STEP))?;
         while buffers.remaining() > 0 {
-            self.bell.wait(may_block, || has_room(&self.state.lock()).then_some(()))?;
+            self.waker.wait(may_block, || has_room(&self.state.lock()).then_some(()))?;
             bytes.truncate(buffers.remaining());
-            buffers
-                .all_or_nothing(|buffers| buffers.take(&mut bytes).and_then(|()| accept(&bytes)))?;
-            self.bell.ring(READY_TO_READ);
-            buffers.task.give_way()?;
+            buffers.all_or_nothing(|buffers| {
+                buffers.copy_from_user(&mut bytes).and_then(|()| accept(&bytes))
+            })?;
+            self.waker.wake(READY_TO_READ);
+            buffers.task.preempt_killable()?;
         }
         Ok(())
     }
@@ -197,19 +198,19 @@ impl Stream for Master {
     fn read(&self, buffers: &mut Buffers, may_block: bool) -> Result<()> {
         let mut bytes = zeroed(buffers.remaining().min(STEP))?;
         while buffers.remaining() > 0 && buffers.done() == 0 {
-            self.0.bell.wait(may_block, || match &*self.0.state.lock() {
+            self.0.waker.wait(may_block, || match &*self.0.state.lock() {
                 state if !state.discipline.screen.output.is_empty() => Some(Ok(())),
                 state => (state.users == Some(0)).then_some(Err(Errno::EIO)),
             })??;
-            let _turn = self.0.reading_output.lock(buffers.task)?;
+            let _guard = self.0.reading_output.lock(buffers.task)?;
             let state = self.0.state.lock();
             let output = &state.discipline.screen.output;
             bytes.iter_mut().zip(output).for_each(|(to, byte)| *to = *byte);
             let count = bytes.len().min(output.len());
             drop(state);
-            let outcome = buffers.give(&bytes[..count]);
+            let outcome = buffers.copy_to_user(&bytes[..count]);
             self.0.state.lock().discipline.screen.output.drain(..buffers.done());
-            self.0.bell.ring(READY_TO_WRITE);
+            self.0.waker.wake(READY_TO_WRITE);
             outcome?;
         }
         Ok(())
@@ -229,7 +230,7 @@ impl Stream for Master {
                 let restarted = was_stopped && !state.discipline.stopped;
                 drop(state);
                 if restarted {
-                    self.0.bell.ring(READY_TO_WRITE);
+                    self.0.waker.wake(READY_TO_WRITE);
                 }
                 signal.inspect(|&signal| signal_group(group, signal));
             }
@@ -244,8 +245,8 @@ impl Stream for Master {
             | bits_if(state.users == Some(0), POLLHUP)
     }
 
-    fn bell(&self) -> Option<&Bell> {
-        Some(&self.0.bell)
+    fn waker(&self) -> Option<&PollWaker> {
+        Some(&self.0.waker)
     }
 
     fn unread(&self) -> Option<usize> {
@@ -264,15 +265,15 @@ impl Stream for Slave {
         while buffers.remaining() > 0 {
             let wanted = buffers.remaining();
             let may_be_empty = self.0.await_input(buffers.task, wanted, may_block)?;
-            let _turn = self.0.reading_input.lock(buffers.task)?;
+            let _guard = self.0.reading_input.lock(buffers.task)?;
             let state = self.0.state.lock();
             let portion = state.discipline.peek(&mut bytes).filter(|_| !state.hung_up);
             drop(state);
             // Without one, another reader got there first.
             if let Some(portion) = portion {
-                buffers.all_or_nothing(|buffers| buffers.give(&bytes[..portion.len]))?;
+                buffers.all_or_nothing(|buffers| buffers.copy_to_user(&bytes[..portion.len]))?;
                 self.0.state.lock().discipline.consume(portion);
-                self.0.bell.ring(READY_TO_WRITE);
+                self.0.waker.wake(READY_TO_WRITE);
                 break;
             } else if may_be_empty {
                 break;
@@ -295,8 +296,8 @@ impl Stream for Slave {
             | bits_if(state.hung_up, READY_TO_READ | POLLHUP)
     }
 
-    fn bell(&self) -> Option<&Bell> {
-        Some(&self.0.bell)
+    fn waker(&self) -> Option<&PollWaker> {
+        Some(&self.0.waker)
     }
 
     fn unread(&self) -> Option<usize> {
@@ -325,13 +326,13 @@ impl Drop for Master {
             signal_group(*group, Signal::HUP);
             signal_group(*group, Signal::CONT);
         }
-        terminal.bell.ring(ANY_EVENT);
+        terminal.waker.wake(ANY_EVENT);
     }
 }
 
 impl Drop for Slave {
     fn drop(&mut self) {
         self.0.state.lock().users.iter_mut().for_each(|users| *users -= 1);
-        self.0.bell.ring(ANY_EVENT);
+        self.0.waker.wake(ANY_EVENT);
     }
 }

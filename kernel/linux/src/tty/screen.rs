@@ -9,14 +9,14 @@ use crate::errno::Result;
 const TAB_STOP: usize = 8;
 
 #[derive(Default)]
-pub struct Screen {
+pub struct OutputQueue {
     /// What the master has yet to read.
     pub output: VecDeque<u8>,
     /// Where the cursor is, as far as the bytes tell.
     column: usize,
 }
 
-impl Screen {
+impl OutputQueue {
     /// Adds all of `bytes` to the output, translated as `flags` say, or fails and adds none.
     pub fn show(&mut self, bytes: &[u8], flags: u32) -> Result<()> {
         let expands_tabs = flags & TABDLY == XTABS;

@@ -6,7 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// The kernel's `struct termios`.
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
-pub struct Modes {
+pub struct Termios {
     pub input: u32,
     pub output: u32,
     control: u32,
@@ -15,7 +15,7 @@ pub struct Modes {
     pub keys: [u8; NCCS as usize],
 }
 
-impl Default for Modes {
+impl Default for Termios {
     /// Linux's settings for a new pseudo-terminal.
     fn default() -> Self {
         Self {
@@ -29,7 +29,7 @@ impl Default for Modes {
     }
 }
 
-impl Modes {
+impl Termios {
     /// These settings without those that would have no effect. As POSIX has it, `tcsetattr`
     /// succeeds all the same, and `tcgetattr` shows what is in force.
     pub fn in_force(self) -> Self {

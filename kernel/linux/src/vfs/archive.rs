@@ -14,8 +14,8 @@ use linux_raw_sys::general::{PATH_MAX, S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
 use pagoda_core::boot_archive::BootArchive;
 use pagoda_hal::PAGE_SIZE;
 
-use super::inode::{Content, Inode, PERMISSIONS, Timestamp, Volume};
-use super::path::{LastLink, Place, walk};
+use super::inode::{Content, FileSystem, Inode, PERMISSIONS, Timestamp};
+use super::path::{LastLink, Location, walk};
 use crate::errno::{Errno, Result};
 use crate::fallible::concat;
 
@@ -26,7 +26,7 @@ const HEADER_LEN: usize = MAGIC.len() + 8 * FIELDS;
 /// Why the file system could not be set up.
 pub enum MountError {
     Damaged { offset: usize, fault: &'static str },
-    Member { name: Vec<u8>, error: Errno },
+    ArchiveEntry { name: Vec<u8>, error: Errno },
     OutOfMemory,
 }
 
@@ -36,7 +36,7 @@ impl fmt::Display for MountError {
             Self::Damaged { offset, fault } => {
                 write!(f, "the cpio archive is damaged: the member at byte {offset} {fault}")
             }
-            Self::Member { ref name, error } => {
+            Self::ArchiveEntry { ref name, error } => {
                 let reason = match error {
                     Errno::ENOMEM | Errno::ENOSPC => "there is not enough memory",
                     Errno::EOPNOTSUPP => "it is not a file, a directory or a link",
@@ -49,7 +49,7 @@ impl fmt::Display for MountError {
     }
 }
 
-struct Member<'a> {
+struct ArchiveEntry<'a> {
     number: u32,
     mode: u32,
     links: u32,
@@ -61,7 +61,7 @@ struct Member<'a> {
 }
 
 /// Parses the member at the start of `bytes`, and gives its padded length too.
-fn parse(bytes: &[u8]) -> core::result::Result<(Member<'_>, usize), &'static str> {
+fn parse(bytes: &[u8]) -> core::result::Result<(ArchiveEntry<'_>, usize), &'static str> {
     let part = |start: usize, len: usize| {
         bytes.get(start..).and_then(|rest| rest.get(..len)).ok_or("is cut short")
     };
@@ -81,7 +81,7 @@ fn parse(bytes: &[u8]) -> core::result::Result<(Member<'_>, usize), &'static str
         return Err("has a bad link target");
     }
     let len = (data_start + data.len()).next_multiple_of(4);
-    Ok((Member { number, mode, links, modified, name, data, data_start }, len))
+    Ok((ArchiveEntry { number, mode, links, modified, name, data, data_start }, len))
 }
 
 fn is_path(bytes: &[u8]) -> bool {
@@ -107,7 +107,7 @@ pub fn unpack(root: &Arc<Inode>, mut archive: BootArchive) -> core::result::Resu
         archive.consume(data_start);
         added
             .and_then(|inode| move_data(&inode, &mut archive, data_len))
-            .map_err(|error| MountError::Member { name, error })?;
+            .map_err(|error| MountError::ArchiveEntry { name, error })?;
         archive.consume(len - data_start - data_len);
         offset += len;
     }
@@ -125,12 +125,12 @@ fn move_data(inode: &Inode, archive: &mut BootArchive, len: usize) -> Result<()>
     Ok(())
 }
 
-fn make_directory(place: &Place) -> Result<Arc<Inode>> {
-    place.create(|| Inode::new(Volume::Ram, 0o755, Content::directory()))
+fn make_directory(place: &Location) -> Result<Arc<Inode>> {
+    place.create(|| Inode::new(FileSystem::Ram, 0o755, Content::directory()))
 }
 
 /// Finds the place for `path`, and makes the directories that the archive left out.
-fn make_way(root: &Arc<Inode>, path: &[u8]) -> Result<Place> {
+fn make_way(root: &Arc<Inode>, path: &[u8]) -> Result<Location> {
     let locate = |path| walk(None, root, root.clone(), concat(&[path])?, LastLink::Keep);
     if let Ok(place) = locate(path) {
         return Ok(place);
@@ -147,15 +147,16 @@ fn make_way(root: &Arc<Inode>, path: &[u8]) -> Result<Place> {
 /// Gives the member its name and attributes. A regular file has no contents yet.
 fn add(
     root: &Arc<Inode>,
-    member: &Member,
+    member: &ArchiveEntry,
     linked: &mut BTreeMap<u32, Arc<Inode>>,
 ) -> Result<Arc<Inode>> {
     let place = make_way(root, member.name)?;
     let inode = match (member.mode & S_IFMT, &place.inode) {
         (S_IFDIR, Some(directory)) if directory.is_directory() => return Ok(directory.clone()),
         (S_IFDIR, _) => make_directory(&place)?,
-        (S_IFLNK, _) => place
-            .create(|| Inode::new(Volume::Ram, 0o777, Content::Symlink(concat(&[member.data])?)))?,
+        (S_IFLNK, _) => place.create(|| {
+            Inode::new(FileSystem::Ram, 0o777, Content::Symlink(concat(&[member.data])?))
+        })?,
         (S_IFREG, _) if member.links < 2 => place.create_file(0)?,
         (S_IFREG, _) => match linked.get(&member.number) {
             Some(file) => place.create(|| Ok(file.clone()))?,

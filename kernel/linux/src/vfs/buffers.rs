@@ -20,16 +20,16 @@ pub const MAX_TRANSFER: usize = 0x7fff_f000;
 /// `struct iovec`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes)]
 #[repr(C)]
-pub struct Segment {
+pub struct IoVec {
     pub address: usize,
     pub len: usize,
 }
 
-pub fn read_segments(task: &mut dyn Caller, address: usize, count: usize) -> Result<Vec<Segment>> {
+pub fn read_iovecs(task: &mut dyn Caller, address: usize, count: usize) -> Result<Vec<IoVec>> {
     if count > UIO_MAXIOV as usize {
         return Err(Errno::EINVAL);
     }
-    let mut segments = zeroed::<Segment>(count)?;
+    let mut segments = zeroed::<IoVec>(count)?;
     task.read_bytes(VirtAddr(address), segments.as_mut_bytes())?;
     if segments.iter().any(|segment| (segment.len as isize) < 0) {
         return Err(Errno::EINVAL);
@@ -39,8 +39,8 @@ pub fn read_segments(task: &mut dyn Caller, address: usize, count: usize) -> Res
 
 pub struct Buffers<'a> {
     pub task: &'a mut dyn Caller,
-    current: Segment,
-    rest: &'a [Segment],
+    current: IoVec,
+    rest: &'a [IoVec],
     /// Stands in for the program's memory in a write.
     stage: Option<&'a [u8]>,
     total: usize,
@@ -49,14 +49,14 @@ pub struct Buffers<'a> {
 
 impl<'a> Buffers<'a> {
     #[inline]
-    pub fn new(task: &'a mut dyn Caller, segments: &'a [Segment]) -> Self {
+    pub fn new(task: &'a mut dyn Caller, segments: &'a [IoVec]) -> Self {
         let total = segments.iter().fold(0usize, |sum, segment| sum.saturating_add(segment.len));
-        let current = Segment::default();
+        let current = IoVec::default();
         Self { task, current, rest: segments, stage: None, total: total.min(MAX_TRANSFER), done: 0 }
     }
 
     /// For the part of a transfer that is left after its first `skip` bytes.
-    pub fn after(task: &'a mut dyn Caller, segments: &'a [Segment], skip: usize) -> Self {
+    pub fn after(task: &'a mut dyn Caller, segments: &'a [IoVec], skip: usize) -> Self {
         let mut buffers = Self::new(task, segments);
         buffers.total -= skip;
         let mut left = skip;
@@ -65,8 +65,8 @@ impl<'a> Buffers<'a> {
             buffers.current =
                 *buffers.rest.split_off_first().expect("the segments cover the total");
         }
-        let Segment { address, len } = buffers.current;
-        buffers.current = Segment { address: address + left, len: len - left };
+        let IoVec { address, len } = buffers.current;
+        buffers.current = IoVec { address: address + left, len: len - left };
         buffers
     }
 
@@ -112,25 +112,25 @@ impl<'a> Buffers<'a> {
 
     /// Copies to the program as much of `bytes` as it has room for.
     #[inline]
-    pub fn give(&mut self, bytes: &[u8]) -> Result<()> {
-        self.give_from(bytes.into())
+    pub fn copy_to_user(&mut self, bytes: &[u8]) -> Result<()> {
+        self.copy_reader_to_user(bytes.into())
     }
 
-    /// [`Buffers::give`] for bytes that may be a frame's.
+    /// [`Buffers::copy_to_user`] for bytes that may be a frame's.
     #[inline]
-    pub fn give_from(&mut self, bytes: Reader) -> Result<()> {
+    pub fn copy_reader_to_user(&mut self, bytes: Reader) -> Result<()> {
         self.advance(bytes.len(), |task, address, part| task.copy_out(address, bytes.part(part)))
     }
 
     /// Fills `bytes` from the program, as far as its data goes.
     #[inline]
-    pub fn take(&mut self, bytes: &mut [u8]) -> Result<()> {
-        self.take_into(bytes.into())
+    pub fn copy_from_user(&mut self, bytes: &mut [u8]) -> Result<()> {
+        self.copy_writer_from_user(bytes.into())
     }
 
-    /// [`Buffers::take`] for bytes that may be a frame's.
+    /// [`Buffers::copy_from_user`] for bytes that may be a frame's.
     #[inline]
-    pub fn take_into(&mut self, mut bytes: Writer) -> Result<()> {
+    pub fn copy_writer_from_user(&mut self, mut bytes: Writer) -> Result<()> {
         if let Some(part) = self.next_staged(bytes.len()) {
             bytes.part(0..part.len()).copy_from_slice(part);
             return Ok(());
@@ -182,7 +182,7 @@ impl<'a> Buffers<'a> {
             let address = VirtAddr(self.current.address);
             let part = (len - moved).min(self.current.len).min(PAGE_SIZE - address.page_offset());
             copy(self.task, address, moved..moved + part)?;
-            self.current = Segment { address: address.0 + part, len: self.current.len - part };
+            self.current = IoVec { address: address.0 + part, len: self.current.len - part };
             moved += part;
             self.done += part;
         }

@@ -6,7 +6,7 @@ use pagoda_drivers::console;
 
 use super::buffers::Buffers;
 use super::open_file::{READY_TO_READ, READY_TO_WRITE, Stream};
-use super::poll_waker::Bell;
+use super::poll_waker::PollWaker;
 use super::ram_file::ZERO_PAGE;
 use crate::errno::{Errno, Result};
 use crate::fallible::zeroed;
@@ -42,10 +42,10 @@ impl Device {
         let mut random = [0; 256];
         while buffers.remaining() > 0 {
             match self {
-                Self::Zero => buffers.give(&ZERO_PAGE)?,
+                Self::Zero => buffers.copy_to_user(&ZERO_PAGE)?,
                 Self::Random | Self::Urandom => {
                     crate::random::fill(&mut random);
-                    buffers.give(&random)?;
+                    buffers.copy_to_user(&random)?;
                 }
                 _ => break,
             }
@@ -81,9 +81,9 @@ impl Stream for Console {
             } else {
                 arrived().ok_or(Errno::EAGAIN)?;
             }
-            let _turn = READING.lock(buffers.task)?;
+            let _guard = READING.lock(buffers.task)?;
             let len = console::peek(&mut input);
-            let outcome = buffers.give(&input[..len]);
+            let outcome = buffers.copy_to_user(&input[..len]);
             console::consume(buffers.done());
             outcome?;
         }
@@ -94,7 +94,7 @@ impl Stream for Console {
         let mut output = zeroed(buffers.remaining().min(PIPE_BUF as usize))?;
         while buffers.remaining() > 0 {
             output.truncate(buffers.remaining());
-            buffers.all_or_nothing(|buffers| buffers.take(&mut output))?;
+            buffers.all_or_nothing(|buffers| buffers.copy_from_user(&mut output))?;
             console::write(&output);
             pause(buffers)?;
         }
@@ -105,7 +105,7 @@ impl Stream for Console {
         READY_TO_WRITE | bits_if(console::pending() > 0, READY_TO_READ)
     }
 
-    fn bell(&self) -> Option<&Bell> {
+    fn waker(&self) -> Option<&PollWaker> {
         None
     }
 

@@ -10,7 +10,7 @@ use linux_raw_sys::general::{NAME_MAX, S_IFDIR};
 use pagoda_core::sync::Lock;
 use pagoda_vm::Charge;
 
-use super::inode::{Content, Inode, Name, Volume};
+use super::inode::{Content, FileSystem, Inode, Name};
 use super::ram_file::QUOTA;
 use crate::errno::{Errno, Result};
 
@@ -65,7 +65,7 @@ impl Content {
 impl Inode {
     /// A directory that is its own parent.
     pub fn new_root() -> Result<Arc<Self>> {
-        let root = Self::new(Volume::Ram, 0o755, Content::directory())?;
+        let root = Self::new(FileSystem::Ram, 0o755, Content::directory())?;
         root.mount_on(&root, b"");
         Ok(root)
     }
@@ -215,7 +215,7 @@ impl Inode {
     }
 
     /// Empties a tree from its leaves up, because dropping a deep one would overflow the stack.
-    pub fn dismantle(self: Arc<Self>) {
+    pub fn remove_tree(self: Arc<Self>) {
         let mut directory = self.clone();
         loop {
             match directory.entry_from(0) {

@@ -24,21 +24,21 @@ use pagoda_core::{WaitError, sched, time};
 use pagoda_hal::VirtAddr;
 
 use super::open_file::{OpenFile, READY_TO_READ, Stream};
-use super::poll_waker::Bell;
+use super::poll_waker::PollWaker;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
 use crate::user::UserAccess;
 
 /// Bounds the time that a ring takes.
-const MAX_INTERESTS_PER_BELL: usize = 1024;
+const MAX_INTERESTS_PER_FILE: usize = 1024;
 /// `struct epoll_event` is packed on x86-64 alone.
 const EVENT_BYTES: usize = size_of::<epoll_event>();
 pub const DATA_OFFSET: usize = offset_of!(epoll_event, data);
 
 /// Without any events, an interest is switched off.
 #[derive(Clone, Copy, Default)]
-pub struct Wish {
+pub struct EventRequest {
     pub events: u32,
     pub data: u64,
 }
@@ -47,45 +47,45 @@ pub struct Interest {
     link: LinkedListAtomicLink,
     /// Its epoll's `listings` when it last joined the list.
     listed_at: AtomicU64,
-    epoll: Weak<Candidates>,
+    epoll: Weak<ReadyList>,
     file: Weak<OpenFile>,
     fd: usize,
     /// Whether the epoll instance has been closed, and whether the file has.
     closed: [Arc<AtomicBool>; 2],
-    pub(super) wish: Lock<Wish>,
+    pub(super) request: Lock<EventRequest>,
 }
 
 intrusive_adapter!(Listed = Arc<Interest>: Interest { link => LinkedListAtomicLink });
 
 #[derive(Default)]
-struct Candidates {
+struct ReadyList {
     list: Lock<LinkedList<Listed>>,
     /// Counts additions to the list, under its lock.
     listings: AtomicU64,
     /// How many more changes may be made before the next sweep. It is used under the list's lock.
     changes_to_sweep: AtomicUsize,
-    bell: Bell,
+    waker: PollWaker,
 }
 
-pub struct Epoll(Arc<Candidates>);
+pub struct Epoll(Arc<ReadyList>);
 
 impl Interest {
     fn is_alive(&self) -> bool {
         !self.closed.iter().any(|closed| closed.load(Relaxed))
     }
 
-    pub fn nominate(self: &Arc<Self>) {
+    pub fn mark_ready(self: &Arc<Self>) {
         let Some(epoll) = self.epoll.upgrade() else { return };
         let mut list = epoll.list.lock();
         if !self.link.is_linked() {
             self.listed_at.store(epoll.listings.fetch_add(1, Relaxed), Relaxed);
             list.push_back(self.clone());
-            epoll.bell.ring(READY_TO_READ);
+            epoll.waker.wake(READY_TO_READ);
         }
     }
 }
 
-impl Candidates {
+impl ReadyList {
     /// Counts a change, and drops dead candidates once there have been as many changes as the last
     /// sweep kept. So a change costs the same however long the list is, and the dead stay few.
     fn sweep_if_due(&self) {
@@ -95,7 +95,7 @@ impl Candidates {
         }
         let mut cursor = list.front_mut();
         while let Some(interest) = cursor.get() {
-            if interest.is_alive() && interest.wish.lock().events != 0 {
+            if interest.is_alive() && interest.request.lock().events != 0 {
                 self.changes_to_sweep.fetch_add(1, Relaxed);
                 cursor.move_next();
             } else {
@@ -113,7 +113,7 @@ impl Candidates {
         };
         core::iter::from_fn(next).any(|interest| {
             let held = interest.file.upgrade().and_then(|file| Some(file.stream()?.events()));
-            let events = held.unwrap_or(0) & interest.wish.lock().events;
+            let events = held.unwrap_or(0) & interest.request.lock().events;
             events != 0 && visit(&interest, events).is_break()
         })
     }
@@ -122,24 +122,24 @@ impl Candidates {
     fn report(&self, task: &mut impl Caller, to: VirtAddr, most: usize) -> Result<usize> {
         let (mut count, mut outcome) = (0, Ok(()));
         self.scan(|interest, events| {
-            let mut current = interest.wish.lock();
-            let wish = *current;
-            if wish.events & events == 0 {
+            let mut current = interest.request.lock();
+            let request = *current;
+            if request.events & events == 0 {
                 return Continue(());
             }
-            if wish.events & EPOLLONESHOT != 0 {
+            if request.events & EPOLLONESHOT != 0 {
                 current.events = 0;
             }
             drop(current);
             let mut event = [0; EVENT_BYTES];
-            event[..size_of::<u32>()].copy_from_slice(&(wish.events & events).to_ne_bytes());
-            event[DATA_OFFSET..].copy_from_slice(&wish.data.to_ne_bytes());
+            event[..size_of::<u32>()].copy_from_slice(&(request.events & events).to_ne_bytes());
+            event[DATA_OFFSET..].copy_from_slice(&request.data.to_ne_bytes());
             outcome = task.write(to + count * EVENT_BYTES, &event);
-            if outcome.is_err() && wish.events & EPOLLONESHOT != 0 {
-                interest.wish.lock().events = wish.events;
+            if outcome.is_err() && request.events & EPOLLONESHOT != 0 {
+                interest.request.lock().events = request.events;
             }
-            if outcome.is_err() || wish.events & (EPOLLET | EPOLLONESHOT) == 0 {
-                interest.nominate();
+            if outcome.is_err() || request.events & (EPOLLET | EPOLLONESHOT) == 0 {
+                interest.mark_ready();
             }
             count += usize::from(outcome.is_ok());
             if outcome.is_ok() && count < most { Continue(()) } else { Break(()) }
@@ -151,7 +151,7 @@ impl Candidates {
 impl Epoll {
     /// An instance that watches nothing.
     pub fn new() -> Result<Self> {
-        try_arc(Candidates::default()).map(Self)
+        try_arc(ReadyList::default()).map(Self)
     }
 
     /// Adds, changes or removes the interest in `file` under descriptor `fd`, as the `EPOLL_CTL_*`
@@ -161,10 +161,10 @@ impl Epoll {
         own: &OpenFile,
         action: u32,
         (file, fd): (&Arc<OpenFile>, usize),
-        wish: Wish,
+        request: EventRequest,
     ) -> Result<()> {
         let epoll = &self.0;
-        let bell = file.stream().and_then(Stream::bell).ok_or(Errno::EPERM)?;
+        let waker = file.stream().and_then(Stream::waker).ok_or(Errno::EPERM)?;
         let new = try_arc(Interest {
             link: LinkedListAtomicLink::new(),
             listed_at: AtomicU64::new(0),
@@ -172,17 +172,17 @@ impl Epoll {
             file: Arc::downgrade(file),
             fd,
             closed: [own.closed_flag(), file.closed_flag()],
-            wish: Lock::new(wish),
+            request: Lock::new(request),
         })?;
 
-        let mut interests = bell.interests.lock();
+        let mut interests = waker.interests.lock();
         interests.retain(|interest| interest.is_alive());
         let is_same = |it: &Arc<Interest>| {
             it.fd == new.fd && it.epoll.ptr_eq(&new.epoll) && it.file.ptr_eq(&new.file)
         };
         let interest = match (action, interests.iter().position(is_same)) {
             (EPOLL_CTL_ADD, Some(_)) => return Err(Errno::EEXIST),
-            (EPOLL_CTL_ADD, _) if interests.len() == MAX_INTERESTS_PER_BELL => {
+            (EPOLL_CTL_ADD, _) if interests.len() == MAX_INTERESTS_PER_FILE => {
                 return Err(Errno::ENOSPC);
             }
             (EPOLL_CTL_ADD, _) => {
@@ -190,7 +190,9 @@ impl Epoll {
                 interests.push(new.clone());
                 new
             }
-            (EPOLL_CTL_MOD, Some(at)) if interests[at].wish.lock().events & EPOLLEXCLUSIVE != 0 => {
+            (EPOLL_CTL_MOD, Some(at))
+                if interests[at].request.lock().events & EPOLLEXCLUSIVE != 0 =>
+            {
                 return Err(Errno::EINVAL);
             }
             (EPOLL_CTL_MOD, Some(at)) => interests[at].clone(),
@@ -198,12 +200,12 @@ impl Epoll {
             (EPOLL_CTL_MOD | EPOLL_CTL_DEL, None) => return Err(Errno::ENOENT),
             _ => return Err(Errno::EINVAL),
         };
-        *interest.wish.lock() = wish;
+        *interest.request.lock() = request;
         drop(interests);
-        bell.watched.store(true, Relaxed);
-        bell.queue.wake_all();
-        if file.stream().is_some_and(|stream| stream.events() & wish.events != 0) {
-            interest.nominate();
+        waker.watched.store(true, Relaxed);
+        waker.queue.wake_all();
+        if file.stream().is_some_and(|stream| stream.events() & request.events != 0) {
+            interest.mark_ready();
         }
         epoll.sweep_if_due();
         Ok(())
@@ -226,7 +228,7 @@ impl Epoll {
             // Candidates that come to nothing must not keep the thread from its signals.
             let any =
                 || (!task.thread().is_interrupted() && !epoll.list.lock().is_empty()).then_some(());
-            if epoll.bell.readers.wait_in_line(deadline, any) == Err(WaitError::Interrupted) {
+            if epoll.waker.readers.wait_in_line(deadline, any) == Err(WaitError::Interrupted) {
                 return Err(Errno::ERESTARTNOHAND);
             }
             sched::preempt();
@@ -241,14 +243,14 @@ impl Stream for Epoll {
 
     fn events(&self) -> u32 {
         let ready = self.0.scan(|interest, _| {
-            interest.nominate();
+            interest.mark_ready();
             Break(())
         });
         if ready { READY_TO_READ } else { 0 }
     }
 
-    fn bell(&self) -> Option<&Bell> {
-        Some(&self.0.bell)
+    fn waker(&self) -> Option<&PollWaker> {
+        Some(&self.0.waker)
     }
 }
 

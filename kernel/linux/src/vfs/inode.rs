@@ -19,7 +19,7 @@ use super::locks::FileLocks;
 use super::open_file::OpenFile;
 use super::pipe::Pipe;
 use super::ram_file::RamFile;
-use super::seq_file::Window;
+use super::seq_file::SeqFile;
 use crate::caller::Caller;
 use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
@@ -31,7 +31,7 @@ pub type Name = Arc<[u8]>;
 
 pub struct Inode {
     pub number: u64,
-    pub volume: Volume,
+    pub file_system: FileSystem,
     pub content: Content,
     pub metadata: Lock<Metadata>,
     pub locks: FileLocks,
@@ -39,7 +39,7 @@ pub struct Inode {
 
 /// A file system. The value is its device number.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Volume {
+pub enum FileSystem {
     Ram = 1,
     /// `/proc`, `/sys` and `/dev/pts`, whose names programs cannot change.
     Kernel,
@@ -69,8 +69,8 @@ pub trait GeneratedFile: Send + Sync {
     /// False if not even root may open it for writing.
     fn is_writable(&self) -> bool;
 
-    /// Reads from byte `offset`. `window` holds the text that this open file made last.
-    fn read(&self, buffers: &mut Buffers, offset: u64, window: &Lock<Window>) -> Result<()>;
+    /// Reads from byte `offset`. `seq_file` holds the text that this open file made last.
+    fn read(&self, buffers: &mut Buffers, offset: u64, seq_file: &Lock<SeqFile>) -> Result<()>;
 
     /// Takes the whole of one write as the file's new value.
     fn write(&self, buffers: &mut Buffers) -> Result<()>;
@@ -134,13 +134,13 @@ pub fn fresh_number() -> u64 {
 }
 
 impl Inode {
-    pub fn new(volume: Volume, permissions: u32, content: Content) -> Result<Arc<Self>> {
-        Self::numbered(fresh_number(), volume, permissions, content)
+    pub fn new(file_system: FileSystem, permissions: u32, content: Content) -> Result<Arc<Self>> {
+        Self::numbered(fresh_number(), file_system, permissions, content)
     }
 
     pub fn numbered(
         number: u64,
-        volume: Volume,
+        file_system: FileSystem,
         permissions: u32,
         content: Content,
     ) -> Result<Arc<Self>> {
@@ -150,14 +150,14 @@ impl Inode {
             permissions: permissions & PERMISSIONS,
             user: 0,
             group: 0,
-            links: (volume == Volume::Nameless).into(),
+            links: (file_system == FileSystem::Nameless).into(),
             accessed: now,
             modified: now,
             changed: now,
             parent: Weak::new(),
             name: None,
         });
-        Ok(Arc::new(Self { number, volume, content, metadata, locks: FileLocks::default() }))
+        Ok(Arc::new(Self { number, file_system, content, metadata, locks: FileLocks::default() }))
     }
 
     /// The `S_IF*` bits of the mode.

@@ -25,14 +25,14 @@ static TOTAL: AtomicUsize = AtomicUsize::new(0);
 /// The locks on one file.
 #[derive(Default)]
 pub struct FileLocks {
-    claims: Lock<Vec<Claim>>,
+    held: Lock<Vec<FileLock>>,
     /// Whether the list has entries, which spares `close` its lock.
     in_use: AtomicBool,
     released: WaitQueue,
 }
 
 #[derive(Clone)]
-pub struct Claim {
+pub struct FileLock {
     /// `flock`'s locks and `fcntl`'s do not see each other.
     pub by_flock: bool,
     /// The address of an open file or of a descriptor table.
@@ -47,17 +47,17 @@ pub fn address_of<T>(owner: &T) -> usize {
     ptr::from_ref(owner).addr()
 }
 
-impl Claim {
+impl FileLock {
     /// Also if the two only lie side by side, when `slack` is 1.
-    fn meets(&self, other: &Self, slack: u64) -> bool {
+    fn overlaps(&self, other: &Self, slack: u64) -> bool {
         self.by_flock == other.by_flock
             && self.bytes.start < other.bytes.end + slack
             && other.bytes.start < self.bytes.end + slack
     }
 
-    fn obstacle<'a>(&self, locks: &'a [Self]) -> Option<&'a Self> {
+    fn conflict<'a>(&self, locks: &'a [Self]) -> Option<&'a Self> {
         let excludes = |it: &Self| self.kind != F_UNLCK && [self.kind, it.kind].contains(&F_WRLCK);
-        locks.iter().find(|it| it.owner != self.owner && self.meets(it, 0) && excludes(it))
+        locks.iter().find(|it| it.owner != self.owner && self.overlaps(it, 0) && excludes(it))
     }
 
     /// Puts this in place of whatever its owner has on the same bytes.
@@ -68,7 +68,7 @@ impl Claim {
         locks.try_reserve(2).or(Err(Errno::ENOLCK))?;
         let mut tail = None;
         locks.retain_mut(|old| {
-            if old.owner != self.owner || !self.meets(old, (old.kind == self.kind).into()) {
+            if old.owner != self.owner || !self.overlaps(old, (old.kind == self.kind).into()) {
                 return true;
             }
             let (new, Range { start, end }) = (&mut self.bytes, old.bytes.clone());
@@ -87,23 +87,23 @@ impl Claim {
     }
 
     fn splits_one(&self, locks: &[Self]) -> bool {
-        let mut own = locks.iter().filter(|it| it.owner == self.owner && self.meets(it, 0));
+        let mut own = locks.iter().filter(|it| it.owner == self.owner && self.overlaps(it, 0));
         own.any(|it| it.bytes.start < self.bytes.start && self.bytes.end < it.bytes.end)
     }
 }
 
 impl FileLocks {
-    /// A lock of another owner that stands in the way of `claim`, if there is one.
-    pub fn first_conflict(&self, claim: &Claim) -> Option<Claim> {
-        claim.obstacle(&self.claims.lock()).cloned()
+    /// A lock of another owner that stands in the way of `request`, if there is one.
+    pub fn first_conflict(&self, request: &FileLock) -> Option<FileLock> {
+        request.conflict(&self.held.lock()).cloned()
     }
 
-    pub fn stake(&self, claim: &Claim, may_block: bool) -> Result<usize> {
+    pub fn acquire(&self, request: &FileLock, may_block: bool) -> Result<usize> {
         let attempt = || {
-            let mut claims = self.claims.lock();
-            claim.obstacle(&claims).is_none().then(|| {
-                let before = claims.len();
-                claim.clone().record(&mut claims).inspect(|()| self.announce(before, &mut claims))
+            let mut held = self.held.lock();
+            request.conflict(&held).is_none().then(|| {
+                let before = held.len();
+                request.clone().record(&mut held).inspect(|()| self.announce(before, &mut held))
             })
         };
         // Gap in fcntl: a wait for a lock is not checked for deadlock.
@@ -116,15 +116,15 @@ impl FileLocks {
     }
 
     /// Accounts for a change to the list, which had `before` entries, and wakes those who wait.
-    fn announce(&self, before: usize, claims: &mut Vec<Claim>) {
+    fn announce(&self, before: usize, held: &mut Vec<FileLock>) {
         // No quota covers the list, so it must not keep the room of locks that have gone.
         let mut smaller = Vec::new();
-        if claims.len() * 8 < claims.capacity() && smaller.try_reserve_exact(claims.len()).is_ok() {
-            smaller.append(claims);
-            *claims = smaller;
+        if held.len() * 8 < held.capacity() && smaller.try_reserve_exact(held.len()).is_ok() {
+            smaller.append(held);
+            *held = smaller;
         }
-        TOTAL.fetch_add(claims.len().wrapping_sub(before), Relaxed);
-        self.in_use.store(!claims.is_empty(), Relaxed);
+        TOTAL.fetch_add(held.len().wrapping_sub(before), Relaxed);
+        self.in_use.store(!held.is_empty(), Relaxed);
         self.released.wake_all();
     }
 
@@ -132,11 +132,11 @@ impl FileLocks {
     #[inline]
     pub fn release<T>(&self, owner: &T) {
         if self.in_use.load(Relaxed) {
-            let mut claims = self.claims.lock();
-            let before = claims.len();
-            claims.retain(|claim| claim.owner != address_of(owner));
-            if claims.len() < before {
-                self.announce(before, &mut claims);
+            let mut held = self.held.lock();
+            let before = held.len();
+            held.retain(|request| request.owner != address_of(owner));
+            if held.len() < before {
+                self.announce(before, &mut held);
             }
         }
     }

@@ -9,7 +9,7 @@ use pagoda_core::sync::Lock;
 use super::archive;
 use super::archive::MountError;
 use super::devices::Device;
-use super::inode::{Content, Inode, Volume};
+use super::inode::{Content, FileSystem, Inode};
 use super::ram_file::QUOTA;
 use crate::errno::{Errno, Result};
 use crate::fallible::concat;
@@ -28,11 +28,11 @@ impl Inode {
     pub fn add(
         self: &Arc<Self>,
         name: &str,
-        volume: Volume,
+        file_system: FileSystem,
         permissions: u32,
         content: Content,
     ) -> Result<Arc<Self>> {
-        let child = Self::new(volume, permissions, content)?;
+        let child = Self::new(file_system, permissions, content)?;
         self.attach(name.as_bytes(), &child)?;
         Ok(child)
     }
@@ -40,16 +40,17 @@ impl Inode {
 
 fn skeleton(mount_proc: MountProc) -> Result<Arc<Inode>> {
     let root = Inode::new_root()?;
-    root.add("tmp", Volume::Ram, SCRATCH, Content::directory())?;
-    let devices = root.add("dev", Volume::Ram, 0o755, Content::directory())?;
-    devices.add("shm", Volume::Ram, SCRATCH, Content::directory())?;
+    root.add("tmp", FileSystem::Ram, SCRATCH, Content::directory())?;
+    let devices = root.add("dev", FileSystem::Ram, 0o755, Content::directory())?;
+    devices.add("shm", FileSystem::Ram, SCRATCH, Content::directory())?;
     for (name, device) in Device::ALL {
-        devices.add(name, Volume::Ram, 0o666, Content::Device(device))?;
+        devices.add(name, FileSystem::Ram, 0o666, Content::Device(device))?;
     }
-    *TERMINALS.lock() = Some(devices.add("pts", Volume::Kernel, 0o755, Content::directory())?);
+    *TERMINALS.lock() =
+        Some(devices.add("pts", FileSystem::Kernel, 0o755, Content::directory())?);
     for (name, end) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
         let target = concat(&[b"/proc/self/fd", end.as_bytes()])?;
-        devices.add(name, Volume::Ram, 0o777, Content::Symlink(target))?;
+        devices.add(name, FileSystem::Ram, 0o777, Content::Symlink(target))?;
     }
     mount_proc(&root)?;
     Ok(root)
@@ -70,7 +71,7 @@ pub fn unmount_root() {
     *TERMINALS.lock() = None;
     let root = ROOT.lock().take();
     if let Some(root) = root {
-        root.dismantle();
+        root.remove_tree();
     }
 }
 

@@ -5,16 +5,16 @@ use alloc::sync::Arc;
 use linux_raw_sys::general::W_OK;
 
 use super::directory::TREE;
-use super::inode::{Inode, Volume};
-use super::path::Place;
+use super::inode::{FileSystem, Inode};
+use super::path::Location;
 use super::ram_file::{RamFile, ensure_room};
 use crate::errno::{Errno, Result};
 use crate::fallible::concat;
 
-impl Place {
+impl Location {
     /// Gives the name, which must be free, to the new file that `make` returns.
     pub fn create(&self, make: impl FnOnce() -> Result<Arc<Inode>>) -> Result<Arc<Inode>> {
-        self.give_name(|| make().inspect(|inode| inode.give_to_maker(&self.who, &self.directory)))
+        self.give_name(|| make().inspect(|inode| inode.init_owner(&self.who, &self.directory)))
     }
 
     /// Gives the name, which must be free, to a new and empty regular file.
@@ -31,7 +31,7 @@ impl Place {
         if self.inode.is_some() {
             return Err(Errno::EEXIST);
         }
-        self.directory.permits(&self.who, W_OK)?;
+        self.directory.check_permission(&self.who, W_OK)?;
         ensure_room()?;
         pagoda_core::headroom()?;
         let inode = make()?;
@@ -40,7 +40,8 @@ impl Place {
             return Err(Errno::EEXIST);
         }
         let misnamed = self.ends_in_slash() && !inode.is_directory();
-        if misnamed || self.directory.is_removed() || self.directory.volume != Volume::Ram {
+        if misnamed || self.directory.is_removed() || self.directory.file_system != FileSystem::Ram
+        {
             return Err(Errno::ENOENT);
         }
         self.directory.attach(self.name(), &inode)?;
@@ -54,14 +55,14 @@ impl Place {
 
     /// Whether `inode`, which has the name, may lose it.
     pub fn check_removable(&self, inode: &Inode) -> Result<()> {
-        if self.directory.volume != Volume::Ram {
+        if self.directory.file_system != FileSystem::Ram {
             Err(Errno::EPERM)
         } else if self.ends_in_slash() && !inode.is_directory() {
             Err(Errno::ENOTDIR)
-        } else if inode.volume != Volume::Ram {
+        } else if inode.file_system != FileSystem::Ram {
             Err(Errno::EBUSY)
         } else {
-            self.directory.permits_removal(&self.who, inode)
+            self.directory.check_removal(&self.who, inode)
         }
     }
 }

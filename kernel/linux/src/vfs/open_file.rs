@@ -17,13 +17,13 @@ use spin::Once;
 use super::buffers::Buffers;
 use super::devices::{Console, Device};
 use super::epoll::Epoll;
-use super::inode::{Content, Inode, Volume};
-use super::poll_waker::Bell;
-use super::seq_file::Window;
+use super::inode::{Content, FileSystem, Inode};
+use super::poll_waker::PollWaker;
+use super::seq_file::SeqFile;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
-use crate::mutex::{Mutex, Turn};
+use crate::mutex::{Mutex, MutexGuard};
 use crate::net::Socket;
 
 pub const READY_TO_READ: u32 = POLLIN | POLLRDNORM;
@@ -43,10 +43,10 @@ pub trait Stream: Send + Sync + 'static {
     /// The `POLL*` conditions that hold.
     fn events(&self) -> u32;
     /// Rung whenever one more of them may hold. Only the console has none.
-    fn bell(&self) -> Option<&Bell>;
+    fn waker(&self) -> Option<&PollWaker>;
 
     fn queue(&self) -> &WaitQueue {
-        self.bell().map_or(&console::READABLE, |bell| &bell.queue)
+        self.waker().map_or(&console::READABLE, |waker| &waker.queue)
     }
 
     /// Bytes that are waiting to be read.
@@ -72,7 +72,7 @@ pub trait Stream: Send + Sync + 'static {
 }
 
 /// Where reads and writes go.
-enum Channel {
+enum Backend {
     /// With the right to write, if it is a regular file that was opened by name for that.
     Inode(Option<WriteAccess>),
     Stream(Box<dyn Stream>),
@@ -81,25 +81,25 @@ enum Channel {
 
 pub struct OpenFile {
     pub inode: Arc<Inode>,
-    channel: Channel,
+    backend: Backend,
     flags: AtomicU32,
     offset: AtomicU64,
     /// Held by whoever uses `offset`.
-    moving: Mutex,
+    offset_mutex: Mutex,
     /// The text that was last made for a file in `/proc`.
-    window: Lock<Window>,
+    seq_file: Lock<SeqFile>,
     /// See [`OpenFile::closed_flag`]. Only files that have to do with an epoll have one.
     closed: Once<Arc<AtomicBool>>,
 }
 
 /// A file's offset, on loan to one caller at a time.
-pub struct HeldOffset<'a> {
+pub struct OffsetGuard<'a> {
     pub value: u64,
     home: &'a AtomicU64,
-    _turn: Turn<'a>,
+    _guard: MutexGuard<'a>,
 }
 
-impl Drop for HeldOffset<'_> {
+impl Drop for OffsetGuard<'_> {
     fn drop(&mut self) {
         self.home.store(self.value, Relaxed);
     }
@@ -115,16 +115,16 @@ impl Drop for OpenFile {
 }
 
 impl OpenFile {
-    fn new(inode: Arc<Inode>, flags: u32, channel: Channel) -> Result<Arc<Self>> {
-        let (flags, offset, window) =
-            ((flags & !O_NOCTTY).into(), 0.into(), Lock::new(Window::default()));
+    fn new(inode: Arc<Inode>, flags: u32, backend: Backend) -> Result<Arc<Self>> {
+        let (flags, offset, seq_file) =
+            ((flags & !O_NOCTTY).into(), 0.into(), Lock::new(SeqFile::default()));
         try_arc(Self {
             inode,
-            channel,
+            backend,
             flags,
             offset,
-            moving: Mutex::default(),
-            window,
+            offset_mutex: Mutex::default(),
+            seq_file,
             closed: Once::new(),
         })
     }
@@ -135,18 +135,18 @@ impl OpenFile {
             _ => {
                 let writes = matches!(flags & O_ACCMODE, O_WRONLY | O_RDWR);
                 let access = if writes { inode.write_access()? } else { None };
-                Self::new(inode, flags, Channel::Inode(access))
+                Self::new(inode, flags, Backend::Inode(access))
             }
         }
     }
 
     /// As on Linux, the descriptor that `memfd_create` gives does not keep its file from being run.
     pub fn for_memfd(inode: Arc<Inode>) -> Result<Arc<Self>> {
-        Self::new(inode, O_RDWR, Channel::Inode(None))
+        Self::new(inode, O_RDWR, Backend::Inode(None))
     }
 
     pub fn for_stream(inode: Arc<Inode>, flags: u32, stream: impl Stream) -> Result<Arc<Self>> {
-        Self::new(inode, flags, Channel::Stream(Box::new(stream)))
+        Self::new(inode, flags, Backend::Stream(Box::new(stream)))
     }
 
     /// For a stream that no name leads to.
@@ -156,14 +156,14 @@ impl OpenFile {
         flags: u32,
         stream: impl Stream,
     ) -> Result<Arc<Self>> {
-        let inode = Inode::new(Volume::Nameless, 0o600, content)?;
-        inode.give_to(&task.credentials());
+        let inode = Inode::new(FileSystem::Nameless, 0o600, content)?;
+        inode.set_owner(&task.credentials());
         Self::for_stream(inode, flags, stream)
     }
 
     pub fn for_handle(object: Handle) -> Result<Arc<Self>> {
-        let inode = Inode::new(Volume::Nameless, 0o600, Content::Handle)?;
-        Self::new(inode, O_RDWR, Channel::Handle(object))
+        let inode = Inode::new(FileSystem::Nameless, 0o600, Content::Handle)?;
+        Self::new(inode, O_RDWR, Backend::Handle(object))
     }
 
     #[inline]
@@ -190,7 +190,7 @@ impl OpenFile {
 
     /// What a shared mapping must hold too, so that the file is not run while that can write to it.
     pub fn write_access(&self) -> Option<&WriteAccess> {
-        if let Channel::Inode(access) = &self.channel { access.as_ref() } else { None }
+        if let Backend::Inode(access) = &self.backend { access.as_ref() } else { None }
     }
 
     pub fn mark_accessed(&self) {
@@ -211,12 +211,12 @@ impl OpenFile {
     }
 
     pub fn handle(&self) -> Option<&Handle> {
-        if let Channel::Handle(object) = &self.channel { Some(object) } else { None }
+        if let Backend::Handle(object) = &self.backend { Some(object) } else { None }
     }
 
     #[inline]
     pub fn stream(&self) -> Option<&dyn Stream> {
-        if let Channel::Stream(stream) = &self.channel { Some(&**stream) } else { None }
+        if let Backend::Stream(stream) = &self.backend { Some(&**stream) } else { None }
     }
 
     /// The epoll instance that this file is, if it is one.
@@ -247,9 +247,9 @@ impl OpenFile {
         }
     }
 
-    pub fn hold_offset(&self, task: &mut dyn Caller) -> Result<HeldOffset<'_>> {
-        let _turn = self.moving.lock(task)?;
-        Ok(HeldOffset { value: self.offset.load(Relaxed), home: &self.offset, _turn })
+    pub fn lock_offset(&self, task: &mut dyn Caller) -> Result<OffsetGuard<'_>> {
+        let _guard = self.offset_mutex.lock(task)?;
+        Ok(OffsetGuard { value: self.offset.load(Relaxed), home: &self.offset, _guard })
     }
 
     /// Reads from `at`, or from the file's offset.
@@ -264,7 +264,7 @@ impl OpenFile {
                 file.read(buffers, offset)
             }
             Content::Device(device) => device.read(buffers),
-            Content::Proc(file) => file.read(buffers, offset, &self.window),
+            Content::Proc(file) => file.read(buffers, offset, &self.seq_file),
             Content::Directory(_) => Err(Errno::EISDIR),
             _ => Err(Errno::EINVAL),
         })
@@ -315,7 +315,7 @@ impl OpenFile {
             given = at;
             &mut given
         } else {
-            held = self.hold_offset(buffers.task)?;
+            held = self.lock_offset(buffers.task)?;
             &mut held.value
         };
         (*offset as i64).checked_add(buffers.remaining() as i64).ok_or(Errno::EINVAL)?;
@@ -326,13 +326,13 @@ impl OpenFile {
 
     /// A file counts as data from end to end, which `SEEK_DATA` and `SEEK_HOLE` allow.
     pub fn seek(&self, task: &mut dyn Caller, distance: i64, whence: u32) -> Result<u64> {
-        match (&self.channel, &self.inode.content) {
+        match (&self.backend, &self.inode.content) {
             _ if whence > SEEK_HOLE => return Err(Errno::EINVAL),
-            (Channel::Inode(_), Content::Device(_)) => return Ok(0),
-            (Channel::Inode(_), _) => {}
+            (Backend::Inode(_), Content::Device(_)) => return Ok(0),
+            (Backend::Inode(_), _) => {}
             _ => return Err(Errno::ESPIPE),
         }
-        let (mut offset, size) = (self.hold_offset(task)?, self.inode.size());
+        let (mut offset, size) = (self.lock_offset(task)?, self.inode.size());
         let target = match whence {
             SEEK_SET => Some(distance),
             SEEK_CUR => distance.checked_add_unsigned(offset.value),

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::{AT_FDCWD, X_OK};
 use pagoda_core::sync::Lock;
 
-use super::inode::{Content, Inode, Volume};
+use super::inode::{Content, FileSystem, Inode};
 use crate::caller::Caller;
 use crate::credentials::Credentials;
 use crate::errno::{Errno, Result};
@@ -47,7 +47,7 @@ impl FsContext {
         if !directory.is_directory() {
             return Err(Errno::ENOTDIR);
         }
-        directory.permits(who, X_OK)?;
+        directory.check_permission(who, X_OK)?;
         *self.cwd.lock() = directory;
         Ok(0)
     }
@@ -68,7 +68,7 @@ pub enum LastLink {
 }
 
 /// Where a path ends: a name in a directory, and the file that had it during the walk.
-pub struct Place {
+pub struct Location {
     pub directory: Arc<Inode>,
     pub inode: Option<Arc<Inode>>,
     /// Who walked there.
@@ -77,7 +77,7 @@ pub struct Place {
     name: Range<usize>,
 }
 
-impl Place {
+impl Location {
     /// Empty for `/`.
     pub fn name(&self) -> &[u8] {
         &self.path[self.name.clone()]
@@ -107,7 +107,7 @@ pub fn walk(
     mut directory: Arc<Inode>,
     mut path: Vec<u8>,
     last: LastLink,
-) -> Result<Place> {
+) -> Result<Location> {
     let (mut walked, mut links) = (0, 0);
     let who = caller.map(Caller::credentials).unwrap_or_default();
     loop {
@@ -120,7 +120,7 @@ pub fn walk(
         let follow =
             !is_last || last == LastLink::Follow || (last == LastLink::Inspect && end < path.len());
         let mut found = directory.lookup(&path[start..end])?;
-        directory.permits(&who, X_OK)?;
+        directory.check_permission(&who, X_OK)?;
         if follow && let Some(Content::LinkTo(file)) = found.as_ref().map(|link| &link.content) {
             found = file.upgrade();
         }
@@ -135,7 +135,9 @@ pub fn walk(
                     directory = root.clone();
                 }
             }
-            inode if is_last => return Ok(Place { directory, inode, who, path, name: start..end }),
+            inode if is_last => {
+                return Ok(Location { directory, inode, who, path, name: start..end });
+            }
             inode => (directory, walked) = (inode.ok_or(Errno::ENOENT)?, end),
         }
     }
@@ -151,7 +153,7 @@ pub fn link_target(caller: Option<&dyn Caller>, link: &Inode) -> Result<Vec<u8>>
             let file = file.upgrade().ok_or(Errno::ENOENT)?;
             let kind = match &file.content {
                 Content::File(contents) => return super::ram_file::path_of(&contents.object),
-                _ if file.volume != Volume::Nameless => return file.path(),
+                _ if file.file_system != FileSystem::Nameless => return file.path(),
                 Content::Pipe(_) => "pipe",
                 Content::Socket => "socket",
                 _ => "anon_inode",

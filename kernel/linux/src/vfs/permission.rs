@@ -18,8 +18,8 @@ impl Metadata {
 impl Inode {
     /// Gives a new file in `directory` to its maker. A set-group-ID directory passes on its group,
     /// and to a subdirectory that bit too.
-    pub fn give_to_maker(&self, who: &Credentials, directory: &Self) {
-        self.give_to(who);
+    pub fn init_owner(&self, who: &Credentials, directory: &Self) {
+        self.set_owner(who);
         let Metadata { permissions, group, .. } = *directory.metadata.lock();
         if permissions & S_ISGID != 0 {
             let mut metadata = self.metadata.lock();
@@ -41,14 +41,14 @@ impl Inode {
         }
     }
 
-    pub fn give_to(&self, who: &Credentials) {
+    pub fn set_owner(&self, who: &Credentials) {
         let mut metadata = self.metadata.lock();
         (metadata.user, metadata.group) = (who.user.effective, who.group.effective);
     }
 
     /// `wanted` is made of `R_OK`, `W_OK` and `X_OK`.
     #[inline]
-    pub fn permits(&self, who: &Credentials, wanted: u32) -> Result<()> {
+    pub fn check_permission(&self, who: &Credentials, wanted: u32) -> Result<()> {
         let granted = match &self.content {
             Content::Directory(_) if who.is_root() => return Ok(()),
             Content::Proc(file) if wanted & W_OK != 0 && !file.is_writable() => 0,
@@ -66,14 +66,18 @@ impl Inode {
         if wanted & !granted == 0 { Ok(()) } else { Err(Errno::EACCES) }
     }
 
-    pub fn obeys(&self, who: &Credentials) -> bool {
+    pub fn is_owner_or_root(&self, who: &Credentials) -> bool {
         who.is_root() || who.user.effective == self.metadata.lock().user
     }
 
     /// Whether `who` may take a name in this directory away from `file`.
-    pub fn permits_removal(&self, who: &Credentials, file: &Self) -> Result<()> {
-        self.permits(who, W_OK | X_OK)?;
+    pub fn check_removal(&self, who: &Credentials, file: &Self) -> Result<()> {
+        self.check_permission(who, W_OK | X_OK)?;
         let is_sticky = self.metadata.lock().permissions & S_ISVTX != 0;
-        if is_sticky && !self.obeys(who) && !file.obeys(who) { Err(Errno::EPERM) } else { Ok(()) }
+        if is_sticky && !self.is_owner_or_root(who) && !file.is_owner_or_root(who) {
+            Err(Errno::EPERM)
+        } else {
+            Ok(())
+        }
     }
 }

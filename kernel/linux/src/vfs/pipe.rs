@@ -17,9 +17,9 @@ use pagoda_hal::PAGE_SIZE;
 use spin::Once;
 
 use super::buffers::Buffers;
-use super::inode::{Content, Inode, Volume};
+use super::inode::{Content, FileSystem, Inode};
 use super::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
-use super::poll_waker::Bell;
+use super::poll_waker::PollWaker;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
@@ -40,20 +40,20 @@ struct Side {
     /// Open files of this side: now, and ever.
     users: AtomicUsize,
     opened: AtomicUsize,
-    turn: Mutex,
+    mutex: Mutex,
 }
 
 #[derive(Default)]
 pub struct Pipe {
     readers: Side,
     writers: Side,
-    bell: Bell,
+    waker: PollWaker,
     /// Each is allocated by the first write that reaches it.
     pages: [Once<Frame>; PAGES],
 }
 
 /// An open file of a pipe. A named one can be opened for both.
-struct End {
+struct PipeEnd {
     pipe: Arc<Pipe>,
     reads: bool,
     writes: bool,
@@ -89,7 +89,7 @@ impl Pipe {
     }
 
     fn drain(&self, buffers: &mut Buffers) -> Result<()> {
-        let _turn = self.readers.turn.lock(buffers.task)?;
+        let _guard = self.readers.mutex.lock(buffers.task)?;
         // Another reader may have emptied the pipe, and then the caller waits again.
         match self.len() {
             0 => return Ok(()),
@@ -98,16 +98,16 @@ impl Pipe {
         while buffers.remaining() > 0 {
             let (page, part) = self.piece(self.readers.count.load(Acquire), buffers.remaining());
             let (frame, len) = (page.get().expect("unread bytes have a page"), part.len());
-            buffers.all_or_nothing(|buffers| buffers.give_from(frame.reader(part)))?;
+            buffers.all_or_nothing(|buffers| buffers.copy_reader_to_user(frame.reader(part)))?;
             self.readers.advance(len);
-            self.bell.ring(READY_TO_WRITE);
+            self.waker.wake(READY_TO_WRITE);
         }
         Ok(())
     }
 
     /// Adds exactly `len` bytes, and says whether there was room.
     fn push(&self, buffers: &mut Buffers, len: usize) -> Result<bool> {
-        let _turn = self.writers.turn.lock(buffers.task)?;
+        let _guard = self.writers.mutex.lock(buffers.task)?;
         if !self.has_room(len) {
             return Ok(false);
         }
@@ -117,17 +117,17 @@ impl Pipe {
                 let (page, part) = self.piece(start.wrapping_add(copied), len - copied);
                 copied += part.len();
                 let frame = retry_allocation(buffers.task, || page.try_call_once(Frame::zeroed))?;
-                buffers.take_into(frame.writer(part))?;
+                buffers.copy_writer_from_user(frame.writer(part))?;
             }
             Ok(())
         })?;
         self.writers.advance(len);
-        self.bell.ring(READY_TO_READ);
+        self.waker.wake(READY_TO_READ);
         Ok(true)
     }
 }
 
-impl Stream for End {
+impl Stream for PipeEnd {
     fn read(&self, buffers: &mut Buffers, may_block: bool) -> Result<()> {
         let pipe = &*self.pipe;
         while buffers.remaining() > 0 {
@@ -139,7 +139,7 @@ impl Stream for End {
                 break;
             } else {
                 let ready = || (pipe.len() > 0 || pipe.writers.is_closed()).then_some(());
-                pipe.bell.wait_to_read(may_block, ready)?;
+                pipe.waker.wait_to_read(may_block, ready)?;
             }
         }
         Ok(())
@@ -155,7 +155,7 @@ impl Stream for End {
             let len = buffers.remaining().min(ATOMIC);
             if !pipe.push(buffers, len)? {
                 let ready = || (pipe.has_room(len) || pipe.readers.is_closed()).then_some(());
-                pipe.bell.wait_to_write(may_block, ready)?;
+                pipe.waker.wait_to_write(may_block, ready)?;
             }
         }
         Ok(())
@@ -170,8 +170,8 @@ impl Stream for End {
             | bits_if(*writes && pipe.has_room(ATOMIC), READY_TO_WRITE)
     }
 
-    fn bell(&self) -> Option<&Bell> {
-        Some(&self.pipe.bell)
+    fn waker(&self) -> Option<&PollWaker> {
+        Some(&self.pipe.waker)
     }
 
     fn unread(&self) -> Option<usize> {
@@ -179,7 +179,7 @@ impl Stream for End {
     }
 }
 
-impl End {
+impl PipeEnd {
     fn new(pipe: Arc<Pipe>, flags: u32) -> Self {
         let (reads, writes) = (flags & O_ACCMODE != O_WRONLY, flags & O_ACCMODE != O_RDONLY);
         let earlier_writers = Some(pipe.writers.opened.load(Acquire));
@@ -189,7 +189,7 @@ impl End {
             side.users.fetch_add(1, Release);
             side.opened.fetch_add(1, Release);
         }
-        end.pipe.bell.queue.wake_all();
+        end.pipe.waker.queue.wake_all();
         end
     }
 
@@ -199,10 +199,10 @@ impl End {
     }
 }
 
-impl Drop for End {
+impl Drop for PipeEnd {
     fn drop(&mut self) {
         self.sides().for_each(|side| _ = side.users.fetch_sub(1, Release));
-        self.pipe.bell.ring(POLLHUP | POLLERR);
+        self.pipe.waker.wake(POLLHUP | POLLERR);
     }
 }
 
@@ -217,13 +217,13 @@ pub fn open(inode: Arc<Inode>, home: &Lock<Weak<Pipe>>, flags: u32) -> Result<Ar
     if was_alone && flags & (O_ACCMODE | O_NONBLOCK) == O_WRONLY | O_NONBLOCK {
         return Err(Errno::ENXIO);
     }
-    let end = End::new(pipe.clone(), flags);
+    let end = PipeEnd::new(pipe.clone(), flags);
     drop(home);
-    let waits = was_alone && flags & O_NONBLOCK == 0 && inode.volume != Volume::Nameless;
+    let waits = was_alone && flags & O_NONBLOCK == 0 && inode.file_system != FileSystem::Nameless;
     // First, since a failure after the wait would strand the partner.
     let file = OpenFile::for_stream(inode, flags, end)?;
     if waits {
-        pipe.bell.wait(true, || (other.opened.load(Acquire) != before).then_some(()))?;
+        pipe.waker.wait(true, || (other.opened.load(Acquire) != before).then_some(()))?;
     }
     Ok(file)
 }
@@ -233,7 +233,7 @@ pub fn create(task: &dyn Caller, flags: u32) -> Result<[Arc<OpenFile>; 2]> {
     let pipe = try_arc(Pipe::default())?;
     let content = Content::Pipe(Lock::new(Arc::downgrade(&pipe)));
     let [reading, writing] = [O_RDONLY, O_WRONLY].map(|access| access | flags & O_NONBLOCK);
-    let reader = OpenFile::nameless(task, content, reading, End::new(pipe.clone(), reading))?;
-    let writer = OpenFile::for_stream(reader.inode.clone(), writing, End::new(pipe, writing))?;
+    let reader = OpenFile::nameless(task, content, reading, PipeEnd::new(pipe.clone(), reading))?;
+    let writer = OpenFile::for_stream(reader.inode.clone(), writing, PipeEnd::new(pipe, writing))?;
     Ok([reader, writer])
 }

@@ -14,7 +14,7 @@ use super::open_file::{READY_TO_READ, READY_TO_WRITE};
 use crate::errno::{Errno, Result};
 
 #[derive(Default)]
-pub struct Bell {
+pub struct PollWaker {
     /// Threads with conditions of their own, such as those in `poll`. A ring wakes them all.
     pub queue: WaitQueue,
     /// Threads that wait for data, and threads that wait for room. A ring wakes one of each line.
@@ -26,10 +26,10 @@ pub struct Bell {
     pub(super) interests: Lock<Vec<Arc<Interest>>>,
 }
 
-impl Bell {
+impl PollWaker {
     /// Says that any of `events` may have come to hold.
     #[inline]
-    pub fn ring(&self, events: u32) {
+    pub fn wake(&self, events: u32) {
         self.queue.wake_all();
         if events != READY_TO_WRITE {
             self.readers.wake_first();
@@ -39,8 +39,8 @@ impl Bell {
         }
         if self.watched.load(Relaxed) {
             let interests = self.interests.lock();
-            let concerned = interests.iter().filter(|it| it.wish.lock().events & events != 0);
-            concerned.for_each(Interest::nominate);
+            let concerned = interests.iter().filter(|it| it.request.lock().events & events != 0);
+            concerned.for_each(Interest::mark_ready);
         }
     }
 
@@ -54,13 +54,13 @@ impl Bell {
         }
     }
 
-    /// [`Bell::wait`] in the line of readers, who must all wait for the same condition.
+    /// [`PollWaker::wait`] in the line of readers, who must all wait for the same condition.
     #[inline]
     pub fn wait_to_read(&self, may_block: bool, ready: impl FnMut() -> Option<()>) -> Result<()> {
         wait_in(&self.readers, may_block, ready)
     }
 
-    /// [`Bell::wait`] in the line of writers. One that needs more room than there is keeps those
+    /// [`PollWaker::wait`] in the line of writers. One that needs more room than there is keeps those
     /// behind it waiting.
     #[inline]
     pub fn wait_to_write(&self, may_block: bool, ready: impl FnMut() -> Option<()>) -> Result<()> {

@@ -12,7 +12,7 @@ use pagoda_hal::PAGE_SIZE;
 use pagoda_vm::Quota;
 
 use super::buffers::Buffers;
-use super::inode::{Content, Inode, Volume};
+use super::inode::{Content, FileSystem, Inode};
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::concat;
@@ -62,7 +62,7 @@ impl RamFile {
         let object = Object::timed(&String::from_utf8_lossy(label), &QUOTA, time::unix_now)?;
         let (id, number) = (object.id(), number_of(&object));
         let content = Content::File(Self { object, writing: Mutex::default() });
-        let inode = Inode::numbered(number, Volume::Ram, permissions, content)?;
+        let inode = Inode::numbered(number, FileSystem::Ram, permissions, content)?;
         BY_OBJECT.lock().insert(id, Arc::downgrade(&inode));
         Ok(inode)
     }
@@ -70,14 +70,14 @@ impl RamFile {
     pub fn read(&self, buffers: &mut Buffers, offset: u64) -> Result<()> {
         buffers.limit(self.object.len().saturating_sub(offset));
         buffers.by_page(offset, |buffers, index, part| match self.object.page(index) {
-            Some(frame) => buffers.give_from(frame.reader(part)),
-            None => buffers.give(&ZERO_PAGE[part]),
+            Some(frame) => buffers.copy_reader_to_user(frame.reader(part)),
+            None => buffers.copy_to_user(&ZERO_PAGE[part]),
         })
     }
 
     /// To append, it first moves `offset` to the end.
     pub fn write(&self, buffers: &mut Buffers, offset: &mut u64, append: bool) -> Result<()> {
-        let _turn = self.writing.lock(buffers.task)?;
+        let _guard = self.writing.lock(buffers.task)?;
         if append {
             *offset = self.object.len();
         }
@@ -87,7 +87,7 @@ impl RamFile {
         buffers.limit(MAX_LEN - *offset);
         let outcome = buffers.by_page(*offset, |buffers, index, part| {
             let page = retry_allocation(buffers.task, || self.object.page_or_zeroed(index));
-            buffers.take_into(page.or(Err(Errno::ENOSPC))?.writer(part))
+            buffers.copy_writer_from_user(page.or(Err(Errno::ENOSPC))?.writer(part))
         });
         if buffers.done() > 0 {
             self.object.grow(*offset + buffers.done() as u64);
@@ -106,7 +106,7 @@ impl RamFile {
         if bytes.end - bytes.start > QUOTA.limit::<Kernel>() as u64 {
             return Err(Errno::ENOSPC);
         }
-        let _turn = self.writing.lock(task)?;
+        let _guard = self.writing.lock(task)?;
         for index in bytes.start / PAGE_SIZE as u64..bytes.end.div_ceil(PAGE_SIZE as u64) {
             if retry_allocation(task, || self.object.page_or_zeroed(index)).is_err() {
                 // Gives back what lies past the end.
@@ -120,7 +120,7 @@ impl RamFile {
     }
 
     pub fn truncate(&self, task: &mut dyn Caller, len: u64) -> Result<()> {
-        let _turn = self.writing.lock(task)?;
+        let _guard = self.writing.lock(task)?;
         self.object.set_len(len);
         Ok(())
     }

@@ -47,39 +47,40 @@ impl fmt::Write for Text {
 type MakePiece<'a> = &'a dyn Fn(&mut Text, usize) -> Result<Option<usize>>;
 
 /// The piece that an open file has reached. Small reads of one piece see one moment's text.
-pub struct Window {
+pub struct SeqFile {
     text: Text,
     /// Where `text` starts in the file.
     start: u64,
     resume: Option<usize>,
 }
 
-impl Default for Window {
+impl Default for SeqFile {
     fn default() -> Self {
         Self { text: Text::default(), start: 0, resume: Some(0) }
     }
 }
 
-impl Window {
+impl SeqFile {
     /// The window leaves its lock during the copy. A reader that comes meanwhile starts its own.
     pub fn read(home: &Lock<Self>, buffers: &mut Buffers, at: u64, make: MakePiece) -> Result<()> {
-        let mut window = core::mem::take(&mut *home.lock());
-        if at == 0 || at < window.start {
-            window = Self::default();
+        let mut seq_file = core::mem::take(&mut *home.lock());
+        if at == 0 || at < seq_file.start {
+            seq_file = Self::default();
         }
         while buffers.remaining() > 0 {
-            let (skip, len) = (at + buffers.done() as u64 - window.start, window.text.len() as u64);
+            let (skip, len) =
+                (at + buffers.done() as u64 - seq_file.start, seq_file.text.len() as u64);
             if skip < len {
-                buffers.give(&window.text.0[skip as usize..])?;
+                buffers.copy_to_user(&seq_file.text.0[skip as usize..])?;
                 continue;
             }
-            let Some(resume) = window.resume else { break };
+            let Some(resume) = seq_file.resume else { break };
             sched::preempt();
-            window.start += len;
-            window.text.0.clear();
-            window.resume = make(&mut window.text, resume)?;
+            seq_file.start += len;
+            seq_file.text.0.clear();
+            seq_file.resume = make(&mut seq_file.text, resume)?;
         }
-        *home.lock() = window;
+        *home.lock() = seq_file;
         Ok(())
     }
 }

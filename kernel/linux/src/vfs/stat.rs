@@ -38,7 +38,7 @@ pub struct Statx {
     pub modified: StatxTime,
     /// Major and minor.
     pub device: [u32; 2],
-    pub volume: [u32; 2],
+    pub file_system: [u32; 2],
     spare: [u64; 14],
 }
 
@@ -66,7 +66,7 @@ impl From<&Inode> for Statx {
             changed: time(metadata.changed),
             modified: time(metadata.modified),
             device: [device >> 8, device & 0xff],
-            volume: [0, inode.volume as u32],
+            file_system: [0, inode.file_system as u32],
             ..Self::new_zeroed()
         }
     }

@@ -9,7 +9,7 @@ use pagoda_hal::{Exception, VirtAddr};
 
 pub use self::signal_frame::{RED_ZONE, SIGNAL_FRAME_BYTES, pop_signal_frame, write_signal_frame};
 pub use self::stat::Stat;
-use super::{Raised, Registers, UserThread};
+use super::{FaultSignal, Registers, UserThread};
 use crate::signal::Signal;
 
 pub const MACHINE: &str = "aarch64";
@@ -17,10 +17,10 @@ pub const PLATFORM: &str = MACHINE;
 pub const ELF_MACHINE: u16 = object::elf::EM_AARCH64;
 pub type ElfHeader = object::elf::FileHeader64<object::NativeEndian>;
 
-pub const OWN_MAP_FLAGS: u32 = 0;
+pub const ARCH_MAP_FLAGS: u32 = 0;
 
 /// The signal for `exception`, where AArch64's differs from the other architectures'.
-pub fn own_signal(task: &mut impl UserThread, exception: Exception) -> Option<Raised> {
+pub fn exception_signal(task: &mut impl UserThread, exception: Exception) -> Option<FaultSignal> {
     /// In the syndrome: the flags below are valid.
     const FLAGS_VALID: usize = 1 << 23;
     /// By the number of each one's flag, which is also the order of their gravity.

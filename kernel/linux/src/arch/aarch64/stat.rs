@@ -7,7 +7,7 @@ use crate::vfs::stat::Statx;
 #[derive(Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Stat {
-    volume: u64,
+    file_system: u64,
     number: u64,
     mode: u32,
     links: u32,
@@ -28,7 +28,7 @@ impl From<Statx> for Stat {
         let packed = |[major, minor]: [u32; 2]| u64::from(major << 8 | minor);
         let times = [status.accessed, status.modified, status.changed];
         Self {
-            volume: packed(status.volume),
+            file_system: packed(status.file_system),
             number: status.number,
             mode: status.mode,
             links: status.links,

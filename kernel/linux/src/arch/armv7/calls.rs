@@ -9,8 +9,8 @@ use zerocopy::{Immutable, IntoBytes};
 
 use crate::arch;
 use crate::arch::split_offset;
-use crate::calls::files::attributes::Subject::{Descriptor, Path};
-use crate::calls::files::attributes::{Subject, VolumeStatus};
+use crate::calls::files::attributes::FileArgument::{Descriptor, Path};
+use crate::calls::files::attributes::{FileArgument, StatFs};
 use crate::calls::files::path::UserPath;
 use crate::calls::files::{descriptors, io, locks, sync};
 use crate::calls::net::messages;
@@ -88,7 +88,7 @@ fn cacheflush(task: &Task, start: VirtAddr, end: VirtAddr, flags: usize) -> Resu
 /// `struct statfs64`.
 #[derive(Immutable, IntoBytes)]
 #[repr(C, packed(4))]
-struct WideVolumeStatus {
+struct StatFs64 {
     magic: usize,
     block_size: usize,
     blocks: [u64; 3],
@@ -99,13 +99,13 @@ struct WideVolumeStatus {
     flags_and_spare: [usize; 5],
 }
 
-fn statfs64(task: &mut Task, subject: Subject, size: usize, address: usize) -> Result<usize> {
+fn statfs64(task: &mut Task, subject: FileArgument, size: usize, address: usize) -> Result<usize> {
     // C libraries pad the record to a multiple of 8.
-    if ![0, 4].map(|padding| size_of::<WideVolumeStatus>() + padding).contains(&size) {
+    if ![0, 4].map(|padding| size_of::<StatFs64>() + padding).contains(&size) {
         return Err(Errno::EINVAL);
     }
-    let narrow = VolumeStatus::of(task, subject)?;
-    let status = WideVolumeStatus {
+    let narrow = StatFs::of(task, subject)?;
+    let status = StatFs64 {
         magic: narrow.magic,
         block_size: narrow.block_size,
         blocks: narrow.blocks.map(|count| count as u64),

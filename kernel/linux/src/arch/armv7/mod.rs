@@ -11,7 +11,7 @@ pub use self::signal_frame::{
     RED_ZONE, SIGNAL_FRAME_BYTES, pop_plain_signal_frame, pop_signal_frame, write_signal_frame,
 };
 pub use self::stat::Stat;
-use super::{Raised, Registers, UserThread};
+use super::{FaultSignal, Registers, UserThread};
 use crate::signal::Signal;
 use crate::user::UserAccess;
 
@@ -43,7 +43,7 @@ pub const ELF_MACHINE: u16 = object::elf::EM_ARM;
 pub type ElfHeader = object::elf::FileHeader32<object::NativeEndian>;
 
 pub const MMAP_OFFSET_UNIT: u64 = 4096;
-pub const OWN_MAP_FLAGS: u32 = 0;
+pub const ARCH_MAP_FLAGS: u32 = 0;
 
 /// A 64-bit argument takes a pair of registers, of which the first is even.
 #[inline]
@@ -65,7 +65,7 @@ pub fn has_time64(registers: &Registers) -> bool {
 
 /// The signal for `exception`, where ARMv7's differs from the other architectures'. Linux sets aside
 /// one undefined instruction of each encoding as a breakpoint.
-pub fn own_signal(task: &mut impl UserThread, exception: Exception) -> Option<Raised> {
+pub fn exception_signal(task: &mut impl UserThread, exception: Exception) -> Option<FaultSignal> {
     const THUMB: usize = 1 << 5;
     if exception != Exception::IllegalInstruction {
         return None;

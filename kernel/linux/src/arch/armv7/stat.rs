@@ -7,7 +7,7 @@ use crate::vfs::stat::Statx;
 #[derive(Default, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Stat {
-    volume: u64,
+    file_system: u64,
     padding: u32,
     short_number: u32,
     mode: u32,
@@ -29,7 +29,7 @@ impl From<Statx> for Stat {
         let packed = |[major, minor]: [u32; 2]| u64::from(major << 8 | minor);
         let times = [status.accessed, status.modified, status.changed];
         Self {
-            volume: packed(status.volume),
+            file_system: packed(status.file_system),
             short_number: status.number as u32,
             mode: status.mode,
             links: status.links,

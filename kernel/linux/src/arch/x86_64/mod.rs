@@ -9,7 +9,7 @@ use pagoda_hal::{Exception, Threads, VirtAddr};
 
 pub use self::signal_frame::{RED_ZONE, SIGNAL_FRAME_BYTES, pop_signal_frame, write_signal_frame};
 pub use self::stat::Stat;
-use super::{Raised, Registers, UserThread};
+use super::{FaultSignal, Registers, UserThread};
 use crate::signal::Signal;
 
 pub const MACHINE: &str = "x86_64";
@@ -18,10 +18,10 @@ pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
 pub type ElfHeader = object::elf::FileHeader64<object::NativeEndian>;
 
 /// The flags of `mmap` that only this architecture has. None is supported.
-pub const OWN_MAP_FLAGS: u32 = MAP_32BIT;
+pub const ARCH_MAP_FLAGS: u32 = MAP_32BIT;
 
 /// The signal for `exception`, where x86-64's differs from the other architectures'.
-pub fn own_signal(task: &mut impl UserThread, exception: Exception) -> Option<Raised> {
+pub fn exception_signal(task: &mut impl UserThread, exception: Exception) -> Option<FaultSignal> {
     const DEBUG: usize = 1;
     const SEGMENT_NOT_PRESENT: usize = 11;
     const STACK_FAULT: usize = 12;

@@ -18,12 +18,12 @@ use crate::arch::Stat;
 use crate::caller::Caller;
 use crate::credentials::Credentials;
 use crate::errno::{Errno, Result};
-use crate::flags::{bits_if, only_flags};
+use crate::flags::{bits_if, check_flags};
 use crate::task::Task;
 use crate::time::{Time, Timespec};
 use crate::user::UserAccess;
 use crate::vfs::directory::ENTRY_BYTES;
-use crate::vfs::inode::{Content, Inode, Metadata, PERMISSIONS, Timestamp, Volume};
+use crate::vfs::inode::{Content, FileSystem, Inode, Metadata, PERMISSIONS, Timestamp};
 use crate::vfs::mount;
 use crate::vfs::ram_file::QUOTA;
 use crate::vfs::stat::Statx;
@@ -35,13 +35,13 @@ const ST_RELATIME: usize = 0x1000;
 
 /// How a call names its file.
 #[derive(Clone, Copy)]
-pub enum Subject {
+pub enum FileArgument {
     /// With `AT_*` flags.
     Path(UserPath, u32),
     Descriptor(usize),
 }
 
-impl Subject {
+impl FileArgument {
     fn find(self, task: &mut Task) -> Result<Arc<Inode>> {
         match self {
             Self::Path(path, flags) => path.find(task, flags),
@@ -70,7 +70,8 @@ impl Subject {
             Self::Descriptor(fd) => task.files.get(fd)?.inode.clone(),
             path => path.find(task)?,
         };
-        if inode.volume == Volume::Kernel && !matches!(inode.content, Content::Terminal(_)) {
+        if inode.file_system == FileSystem::Kernel && !matches!(inode.content, Content::Terminal(_))
+        {
             return Err(Errno::EPERM);
         }
         check(&inode, &task.credentials())?;
@@ -82,17 +83,17 @@ impl Subject {
 }
 
 fn only_owner(inode: &Inode, who: &Credentials) -> Result<()> {
-    if inode.obeys(who) { Ok(()) } else { Err(Errno::EPERM) }
+    if inode.is_owner_or_root(who) { Ok(()) } else { Err(Errno::EPERM) }
 }
 
-pub fn stat(task: &mut Task, subject: Subject, address: usize) -> Result<usize> {
+pub fn stat(task: &mut Task, subject: FileArgument, address: usize) -> Result<usize> {
     let status = Statx::from(&*subject.local().find(task)?);
     task.write(VirtAddr(address), &Stat::from(status)).and(Ok(0))
 }
 
-pub fn statx(task: &mut Task, subject: Subject, mask: u32, address: usize) -> Result<usize> {
-    only_flags(mask, !STATX__RESERVED)?;
-    if matches!(subject, Subject::Path(_, flags) if flags & AT_STATX_SYNC_TYPE == AT_STATX_SYNC_TYPE)
+pub fn statx(task: &mut Task, subject: FileArgument, mask: u32, address: usize) -> Result<usize> {
+    check_flags(mask, !STATX__RESERVED)?;
+    if matches!(subject, FileArgument::Path(_, flags) if flags & AT_STATX_SYNC_TYPE == AT_STATX_SYNC_TYPE)
     {
         return Err(Errno::EINVAL);
     }
@@ -103,7 +104,7 @@ pub fn statx(task: &mut Task, subject: Subject, mask: u32, address: usize) -> Re
 /// `struct statfs`.
 #[derive(Default, Immutable, IntoBytes)]
 #[repr(C)]
-pub struct VolumeStatus {
+pub struct StatFs {
     pub magic: usize,
     pub block_size: usize,
     /// All, free and available.
@@ -115,11 +116,11 @@ pub struct VolumeStatus {
     pub flags_and_spare: [usize; 5],
 }
 
-impl VolumeStatus {
-    pub fn of(task: &mut Task, subject: Subject) -> Result<Self> {
+impl StatFs {
+    pub fn of(task: &mut Task, subject: FileArgument) -> Result<Self> {
         let inode = subject.find(task)?;
-        let [all, free] = match inode.volume {
-            Volume::Ram => [QUOTA.limit::<Kernel>(), QUOTA.left::<Kernel>()],
+        let [all, free] = match inode.file_system {
+            FileSystem::Ram => [QUOTA.limit::<Kernel>(), QUOTA.left::<Kernel>()],
             _ => [0, 0],
         };
         Ok(Self {
@@ -128,7 +129,7 @@ impl VolumeStatus {
             blocks: [all, free, free].map(|bytes| bytes / PAGE_SIZE),
             // Names take their room from the same quota as data.
             files: [all, free].map(|bytes| bytes / ENTRY_BYTES),
-            id: [inode.volume as u32, 0],
+            id: [inode.file_system as u32, 0],
             name_max: NAME_MAX as usize,
             fragment_size: PAGE_SIZE,
             flags_and_spare: [ST_NOSUID | ST_VALID | ST_RELATIME, 0, 0, 0, 0],
@@ -139,11 +140,11 @@ impl VolumeStatus {
 /// The magic number of the file system that Linux keeps such a file on.
 fn file_system_of(inode: &Arc<Inode>) -> Result<u32> {
     let is_in_sys = |path: Vec<u8>| path.split(|&byte| byte == b'/').nth(1) == Some(b"sys");
-    Ok(match (inode.volume, &inode.content) {
-        (Volume::Ram, _) => TMPFS_MAGIC,
-        (Volume::Nameless, Content::Pipe(_)) => PIPEFS_MAGIC,
-        (Volume::Nameless, Content::Socket) => SOCKFS_MAGIC,
-        (Volume::Nameless, _) => ANON_INODE_FS_MAGIC,
+    Ok(match (inode.file_system, &inode.content) {
+        (FileSystem::Ram, _) => TMPFS_MAGIC,
+        (FileSystem::Nameless, Content::Pipe(_)) => PIPEFS_MAGIC,
+        (FileSystem::Nameless, Content::Socket) => SOCKFS_MAGIC,
+        (FileSystem::Nameless, _) => ANON_INODE_FS_MAGIC,
         (_, Content::Terminal(_)) => DEVPTS_SUPER_MAGIC,
         _ if Arc::ptr_eq(inode, &mount::terminals()?) => DEVPTS_SUPER_MAGIC,
         _ if inode.path().is_ok_and(is_in_sys) => SYSFS_MAGIC,
@@ -151,19 +152,21 @@ fn file_system_of(inode: &Arc<Inode>) -> Result<u32> {
     })
 }
 
-pub fn statfs(task: &mut Task, subject: Subject, address: usize) -> Result<usize> {
-    let status = VolumeStatus::of(task, subject)?;
+pub fn statfs(task: &mut Task, subject: FileArgument, address: usize) -> Result<usize> {
+    let status = StatFs::of(task, subject)?;
     task.write(VirtAddr(address), &status).and(Ok(0))
 }
 
 pub fn access(task: &mut Task, path: UserPath, wanted: u32, flags: u32) -> Result<usize> {
-    only_flags(wanted, R_OK | W_OK | X_OK)?;
+    check_flags(wanted, R_OK | W_OK | X_OK)?;
     let inode = path.find(task, flags & !AT_EACCESS)?;
     let who = task.credentials();
-    inode.permits(&if flags & AT_EACCESS == 0 { who.real() } else { who }, wanted).and(Ok(0))
+    inode
+        .check_permission(&if flags & AT_EACCESS == 0 { who.real() } else { who }, wanted)
+        .and(Ok(0))
 }
 
-pub fn chmod(task: &mut Task, subject: Subject, mode: u32) -> Result<usize> {
+pub fn chmod(task: &mut Task, subject: FileArgument, mode: u32) -> Result<usize> {
     let who = task.credentials();
     subject.change(task, only_owner, |_, metadata| {
         let is_foreign = !who.is_root() && !who.is_in(metadata.group);
@@ -171,7 +174,7 @@ pub fn chmod(task: &mut Task, subject: Subject, mode: u32) -> Result<usize> {
     })
 }
 
-pub fn chown(task: &mut Task, subject: Subject, user: u32, group: u32) -> Result<usize> {
+pub fn chown(task: &mut Task, subject: FileArgument, user: u32, group: u32) -> Result<usize> {
     let given = |id| (id != u32::MAX).then_some(id);
     // An owner may only pass a file among its own groups.
     let check = |inode: &Inode, who: &Credentials| {
@@ -201,7 +204,7 @@ pub fn utimensat(task: &mut Task, path: UserPath, times: usize, flags: u32) -> R
     let only_touches = times.is_none_or(|times| times.iter().all(|it| it.0[1] == UTIME_NOW.into()));
     let check = |inode: &Inode, who: &Credentials| {
         only_owner(inode, who)
-            .or_else(|no| if only_touches { inode.permits(who, W_OK) } else { Err(no) })
+            .or_else(|no| if only_touches { inode.check_permission(who, W_OK) } else { Err(no) })
     };
     let [accessed, modified] = match times {
         None => [Ok(Some(now)); 2],
@@ -213,9 +216,9 @@ pub fn utimensat(task: &mut Task, path: UserPath, times: usize, flags: u32) -> R
     }
     let subject = match path {
         UserPath(fd, 0) if fd as i32 != AT_FDCWD => {
-            only_flags(flags, 0).and(Ok(Subject::Descriptor(fd)))?
+            check_flags(flags, 0).and(Ok(FileArgument::Descriptor(fd)))?
         }
-        _ => Subject::Path(path, flags),
+        _ => FileArgument::Path(path, flags),
     };
     subject.change(task, check, |_, metadata| {
         metadata.accessed = accessed.unwrap_or(metadata.accessed);

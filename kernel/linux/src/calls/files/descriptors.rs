@@ -11,7 +11,7 @@ use pagoda_hal::VirtAddr;
 use super::locks;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::flags::only_flags;
+use crate::flags::check_flags;
 use crate::task::Task;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
@@ -23,7 +23,7 @@ const CLOSE_RANGE_UNSHARE: u32 = 2;
 const CLOSE_RANGE_CLOEXEC: u32 = 4;
 
 pub fn close_range(task: &mut Task, first: usize, last: usize, flags: u32) -> Result<usize> {
-    only_flags(flags, CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC)?;
+    check_flags(flags, CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC)?;
     if index(first) > index(last) {
         return Err(Errno::EINVAL);
     }
@@ -72,7 +72,7 @@ pub fn fcntl(task: &mut Task, fd: usize, command: u32, word: usize) -> Result<us
         }
         F_SETFL
             if argument & !file.flags() & O_NOATIME != 0
-                && !file.inode.obeys(&task.credentials()) =>
+                && !file.inode.is_owner_or_root(&task.credentials()) =>
         {
             Err(Errno::EPERM)
         }
@@ -101,7 +101,7 @@ pub fn ioctl(task: &mut Task, fd: usize, request: u32, argument: usize) -> Resul
             let unread = match (file.stream(), &file.inode.content) {
                 (Some(stream), _) => stream.unread().ok_or(Errno::ENOTTY)? as i32,
                 (_, Content::File(_)) => {
-                    file.inode.size().wrapping_sub(file.hold_offset(task)?.value) as i32
+                    file.inode.size().wrapping_sub(file.lock_offset(task)?.value) as i32
                 }
                 _ => return Err(Errno::ENOTTY),
             };

@@ -8,11 +8,11 @@ use pagoda_hal::VirtAddr;
 
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::flags::only_flags;
+use crate::flags::check_flags;
 use crate::task::Task;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
-use crate::vfs::epoll::{DATA_OFFSET, Epoll, Wish};
+use crate::vfs::epoll::{DATA_OFFSET, Epoll, EventRequest};
 use crate::vfs::inode::Content;
 use crate::vfs::open_file::{OpenFile, Stream};
 use crate::vfs::table;
@@ -22,28 +22,28 @@ const EXCLUSIVE_EVENTS: u32 =
     EPOLLEXCLUSIVE | EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLWAKEUP | EPOLLET;
 
 pub fn create(task: &mut Task, flags: u32) -> Result<usize> {
-    only_flags(flags, EPOLL_CLOEXEC)?;
+    check_flags(flags, EPOLL_CLOEXEC)?;
     let epoll = Epoll::new()?;
     task.install(&OpenFile::nameless(task, Content::Handle, O_RDWR, epoll)?, flags)
 }
 
 pub fn control(task: &mut Task, fd: usize, action: u32, target: usize, at: usize) -> Result<usize> {
-    let mut wish = Wish::default();
+    let mut request = EventRequest::default();
     if action != EPOLL_CTL_DEL {
-        wish.events = task.read::<u32>(VirtAddr(at))? | EPOLLERR | EPOLLHUP;
-        wish.data = task.read(VirtAddr(at) + DATA_OFFSET)?;
+        request.events = task.read::<u32>(VirtAddr(at))? | EPOLLERR | EPOLLHUP;
+        request.data = task.read(VirtAddr(at) + DATA_OFFSET)?;
     }
     let (own, file) = (task.files.get(fd)?, task.files.get(target)?);
-    file.stream().and_then(Stream::bell).ok_or(Errno::EPERM)?;
+    file.stream().and_then(Stream::waker).ok_or(Errno::EPERM)?;
     let epoll = own.as_epoll().filter(|_| !Arc::ptr_eq(&own, &file)).ok_or(Errno::EINVAL)?;
-    if wish.events & EPOLLEXCLUSIVE != 0 {
-        only_flags(wish.events, if action == EPOLL_CTL_ADD { EXCLUSIVE_EVENTS } else { 0 })?;
+    if request.events & EPOLLEXCLUSIVE != 0 {
+        check_flags(request.events, if action == EPOLL_CTL_ADD { EXCLUSIVE_EVENTS } else { 0 })?;
     }
     if file.as_epoll().is_some() {
         // Gap in epoll_ctl: one epoll cannot watch another. `EPOLLEXCLUSIVE` wakes every epoll.
         return Err(unsupported(task, "epoll_ctl:nested", Errno::ELOOP));
     }
-    epoll.control(&own, action, (&file, table::index(target)), wish).and(Ok(0))
+    epoll.control(&own, action, (&file, table::index(target)), request).and(Ok(0))
 }
 
 /// The last two arguments are the address and size of a signal mask to wait under.

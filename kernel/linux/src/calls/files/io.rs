@@ -13,7 +13,7 @@ use crate::fallible::zeroed;
 use crate::task::Task;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
-use crate::vfs::buffers::{Buffers, MAX_TRANSFER, Segment, read_segments};
+use crate::vfs::buffers::{Buffers, IoVec, MAX_TRANSFER, read_iovecs};
 use crate::vfs::directory::Listed;
 use crate::vfs::inode::{Content, Inode};
 use crate::vfs::open_file::OpenFile;
@@ -34,7 +34,7 @@ fn transfer(
     task: &mut Task,
     direction: Direction,
     fd: usize,
-    segments: &[Segment],
+    segments: &[IoVec],
     at: Option<i64>,
 ) -> Result<usize> {
     let at = at.map(non_negative).transpose()?;
@@ -66,7 +66,7 @@ pub fn single(
     if (len as isize) < 0 {
         return Err(Errno::EFAULT);
     }
-    transfer(task, direction, fd, &[Segment { address, len }], at)
+    transfer(task, direction, fd, &[IoVec { address, len }], at)
 }
 
 pub fn vectored(
@@ -75,7 +75,7 @@ pub fn vectored(
     [fd, address, count]: [usize; 3],
     at: Option<i64>,
 ) -> Result<usize> {
-    let segments = read_segments(task, address, count)?;
+    let segments = read_iovecs(task, address, count)?;
     transfer(task, direction, fd, &segments, at)
 }
 
@@ -98,7 +98,7 @@ where
     };
     let start = match given {
         Some(offset) => non_negative(offset.into())?,
-        None => from.hold_offset(task)?.value,
+        None => from.lock_offset(task)?.value,
     };
     from.mark_accessed();
     let end = object.len().min(start + count.min(MAX_TRANSFER) as u64);
@@ -120,7 +120,7 @@ where
     }
     match offset_at {
         _ if at == start => return outcome.and(Ok(0)),
-        0 => from.hold_offset(task)?.value = at,
+        0 => from.lock_offset(task)?.value = at,
         _ => task.write(VirtAddr(offset_at), &Offset::try_from(at).or(Err(Errno::EOVERFLOW))?)?,
     }
     Ok((at - start) as usize)
@@ -171,7 +171,7 @@ const fn record_len(name_len: usize) -> usize {
 
 pub fn getdents(task: &mut Task, fd: usize, address: usize, len: u32) -> Result<usize> {
     let file = task.files.get(fd)?;
-    let segments = [Segment { address, len: len as usize }];
+    let segments = [IoVec { address, len: len as usize }];
     if staging::is_needed(task, &segments) {
         return staging::read(task, &segments, |to, _| list(&file, to));
     }
@@ -181,7 +181,7 @@ pub fn getdents(task: &mut Task, fd: usize, address: usize, len: u32) -> Result<
 }
 
 fn list(file: &OpenFile, buffers: &mut Buffers) -> Result<()> {
-    let mut offset = file.hold_offset(buffers.task)?;
+    let mut offset = file.lock_offset(buffers.task)?;
     if file.inode.is_directory() {
         file.mark_accessed();
     }
@@ -195,7 +195,7 @@ fn list(file: &OpenFile, buffers: &mut Buffers) -> Result<()> {
         let (head_bytes, name_bytes) = record.split_at_mut(size_of::<RecordHead>());
         head_bytes.copy_from_slice(head.as_bytes());
         name_bytes[..name.len()].copy_from_slice(name);
-        buffers.all_or_nothing(|buffers| buffers.give(&record[..len]))?;
+        buffers.all_or_nothing(|buffers| buffers.copy_to_user(&record[..len]))?;
         offset.value = next;
         sched::preempt();
         Ok(())
@@ -215,7 +215,7 @@ pub fn resize(task: &mut Task, inode: &Inode, len: u64) -> Result<usize> {
 pub fn truncate(task: &mut Task, path: UserPath, len: i64) -> Result<usize> {
     let len = non_negative(len)?;
     let inode = path.find(task, 0)?;
-    inode.permits(&task.credentials(), W_OK)?;
+    inode.check_permission(&task.credentials(), W_OK)?;
     let _access = inode.write_access()?;
     resize(task, &inode, len)
 }

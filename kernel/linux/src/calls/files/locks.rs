@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::errno::{Errno, Result};
 use crate::task::Task;
 use crate::user::UserAccess;
-use crate::vfs::locks::{Claim, FOREVER, address_of};
+use crate::vfs::locks::{FOREVER, FileLock, address_of};
 
 pub fn flock(task: &mut Task, fd: usize, operation: u32) -> Result<usize> {
     let kind = match operation & !LOCK_NB {
@@ -20,11 +20,11 @@ pub fn flock(task: &mut Task, fd: usize, operation: u32) -> Result<usize> {
     };
     let file = task.files.get(fd)?;
     let (locks, owner) = (&file.inode.locks, address_of(&*file));
-    let claim = Claim { by_flock: true, owner, pid: -1, bytes: 0..FOREVER, kind };
+    let request = FileLock { by_flock: true, owner, pid: -1, bytes: 0..FOREVER, kind };
     // As on Linux, a conversion that must wait lets go first, so two of them cannot deadlock.
-    locks.stake(&claim, false).or_else(|_| {
-        locks.stake(&Claim { kind: F_UNLCK, ..claim.clone() }, false)?;
-        locks.stake(&claim, operation & LOCK_NB == 0)
+    locks.acquire(&request, false).or_else(|_| {
+        locks.acquire(&FileLock { kind: F_UNLCK, ..request.clone() }, false)?;
+        locks.acquire(&request, operation & LOCK_NB == 0)
     })
 }
 
@@ -39,7 +39,7 @@ where
     let [start, len] = task.read::<[Offset; 2]>(range_at)?.map(|it| it.try_into().unwrap_or(0));
     let origin = match whence {
         SEEK_SET => 0,
-        SEEK_CUR => file.hold_offset(task)?.value,
+        SEEK_CUR => file.lock_offset(task)?.value,
         SEEK_END => file.inode.size(),
         _ => return Err(Errno::EINVAL),
     };
@@ -55,12 +55,13 @@ where
         _ if task.read::<i32>(pid_at)? != 0 => return Err(Errno::EINVAL),
         _ => (address_of(&*file), -1),
     };
-    let (locks, claim) = (&file.inode.locks, Claim { by_flock: false, owner, pid, bytes, kind });
+    let (locks, request) =
+        (&file.inode.locks, FileLock { by_flock: false, owner, pid, bytes, kind });
 
     match (command, kind) {
         (F_GETLK | F_OFD_GETLK, F_RDLCK | F_WRLCK) => {
-            let found = locks.first_conflict(&claim);
-            let Some(Claim { kind, bytes, pid, .. }) = found else {
+            let found = locks.first_conflict(&request);
+            let Some(FileLock { kind, bytes, pid, .. }) = found else {
                 return task.write(at, &(F_UNLCK as u16)).and(Ok(0));
             };
             let len = if bytes.end == FOREVER { 0 } else { bytes.end - bytes.start };
@@ -73,7 +74,7 @@ where
         (_, F_RDLCK) if !file.readable() => Err(Errno::EBADF),
         (_, F_WRLCK) if !file.writable() => Err(Errno::EBADF),
         (_, F_RDLCK | F_WRLCK | F_UNLCK) => {
-            locks.stake(&claim, matches!(command, F_SETLKW | F_OFD_SETLKW))?;
+            locks.acquire(&request, matches!(command, F_SETLKW | F_OFD_SETLKW))?;
             // If another thread has closed the descriptor meanwhile, nothing would release the lock.
             let is_open = task.files.get(fd).is_ok_and(|now| Arc::ptr_eq(&now, &file));
             if command < F_OFD_GETLK && !is_open {

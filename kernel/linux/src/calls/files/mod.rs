@@ -15,7 +15,7 @@ mod staging;
 pub mod streams;
 pub mod sync;
 
-use self::attributes::Subject::{Descriptor, Path};
+use self::attributes::FileArgument::{Descriptor, Path};
 use self::io::Direction::{Read, Write};
 use self::path::UserPath;
 use crate::arch::linux::*;

@@ -10,12 +10,12 @@ use linux_raw_sys::general::{
 
 use super::path::{UserPath, read_path};
 use crate::errno::{Errno, Result};
-use crate::flags::only_flags;
+use crate::flags::check_flags;
 use crate::task::Task;
 use crate::unsupported::unsupported;
 use crate::vfs::directory::TREE;
-use crate::vfs::inode::{Content, Inode, Volume};
-use crate::vfs::path::{LastLink, Place};
+use crate::vfs::inode::{Content, FileSystem, Inode};
+use crate::vfs::path::{LastLink, Location};
 
 /// Whether `inode` may be deleted by a call that expects a directory, or by one that does not.
 fn check_deletable(inode: &Inode, expects_directory: bool) -> Result<()> {
@@ -30,7 +30,7 @@ fn check_deletable(inode: &Inode, expects_directory: bool) -> Result<()> {
 pub fn mkdir(task: &mut Task, path: UserPath, mode: u32) -> Result<usize> {
     let mode = task.fs.apply_umask(mode) & !(S_ISUID | S_ISGID);
     let place = path.locate(task, LastLink::Keep)?;
-    place.create(|| Inode::new(Volume::Ram, mode, Content::directory())).and(Ok(0))
+    place.create(|| Inode::new(FileSystem::Ram, mode, Content::directory())).and(Ok(0))
 }
 
 pub fn mknod(task: &mut Task, path: UserPath, mode: u32) -> Result<usize> {
@@ -44,7 +44,7 @@ pub fn mknod(task: &mut Task, path: UserPath, mode: u32) -> Result<usize> {
         S_IFDIR => return Err(Errno::EPERM),
         _ => return Err(Errno::EINVAL),
     };
-    place.create(|| Inode::new(Volume::Ram, permissions, content)).and(Ok(0))
+    place.create(|| Inode::new(FileSystem::Ram, permissions, content)).and(Ok(0))
 }
 
 pub fn symlink(task: &mut Task, target: usize, path: UserPath) -> Result<usize> {
@@ -53,16 +53,16 @@ pub fn symlink(task: &mut Task, target: usize, path: UserPath) -> Result<usize> 
         return Err(Errno::ENOENT);
     }
     let place = path.locate(task, LastLink::Keep)?;
-    place.create(|| Inode::new(Volume::Ram, 0o777, Content::Symlink(target))).and(Ok(0))
+    place.create(|| Inode::new(FileSystem::Ram, 0o777, Content::Symlink(target))).and(Ok(0))
 }
 
 pub fn link(task: &mut Task, from: UserPath, to: UserPath, flags: u32) -> Result<usize> {
-    only_flags(flags, AT_SYMLINK_FOLLOW | AT_EMPTY_PATH)?;
+    check_flags(flags, AT_SYMLINK_FOLLOW | AT_EMPTY_PATH)?;
     let follow = if flags & AT_SYMLINK_FOLLOW == 0 { AT_SYMLINK_NOFOLLOW } else { 0 };
     let inode = from.find(task, follow | (flags & AT_EMPTY_PATH))?;
     let place = to.locate(task, LastLink::Keep)?;
     let linkable = || match () {
-        () if inode.volume != place.directory.volume => Err(Errno::EXDEV),
+        () if inode.file_system != place.directory.file_system => Err(Errno::EXDEV),
         () if inode.is_directory() => Err(Errno::EPERM),
         () if inode.is_removed() => Err(Errno::ENOENT),
         () => Ok(inode),
@@ -71,7 +71,7 @@ pub fn link(task: &mut Task, from: UserPath, to: UserPath, flags: u32) -> Result
 }
 
 pub fn unlink(task: &mut Task, path: UserPath, flags: u32) -> Result<usize> {
-    only_flags(flags, AT_REMOVEDIR)?;
+    check_flags(flags, AT_REMOVEDIR)?;
     let place = path.locate(task, LastLink::Keep)?;
     let expects_directory = flags == AT_REMOVEDIR;
     if place.is_implied() {
@@ -96,7 +96,7 @@ pub fn rename(task: &mut Task, from: UserPath, to: UserPath, flags: u32) -> Resu
         return Err(Errno::EINVAL);
     }
     let (from, to) = (from.locate(task, LastLink::Keep)?, to.locate(task, LastLink::Keep)?);
-    if from.directory.volume != to.directory.volume {
+    if from.directory.file_system != to.directory.file_system {
         return Err(Errno::EXDEV);
     }
     if from.is_implied() || to.is_implied() {
@@ -122,15 +122,15 @@ pub fn rename(task: &mut Task, from: UserPath, to: UserPath, flags: u32) -> Resu
 }
 
 fn check_rename(
-    from: &Place,
+    from: &Location,
     moved: &Arc<Inode>,
-    to: &Place,
+    to: &Location,
     replaced: Option<&Arc<Inode>>,
     flags: u32,
 ) -> Result<()> {
     let exchange = flags == RENAME_EXCHANGE;
     from.check_removable(moved)?;
-    to.directory.permits(&to.who, W_OK)?;
+    to.directory.check_permission(&to.who, W_OK)?;
     if replaced.is_some() && flags == RENAME_NOREPLACE {
         return Err(Errno::EEXIST);
     }
@@ -147,7 +147,7 @@ fn check_rename(
     let leaves = !Arc::ptr_eq(&from.directory, &to.directory);
     for inode in [Some(moved), replaced.filter(|_| exchange)].into_iter().flatten() {
         if leaves && inode.is_directory() {
-            inode.permits(&from.who, W_OK)?;
+            inode.check_permission(&from.who, W_OK)?;
         }
     }
     let Some(replaced) = replaced.filter(|replaced| !Arc::ptr_eq(replaced, moved)) else {

@@ -21,7 +21,7 @@ use crate::user::UserAccess;
 use crate::vfs::devices::Device;
 use crate::vfs::inode::{Content, Inode};
 use crate::vfs::open_file::OpenFile;
-use crate::vfs::path::{LastLink, Place};
+use crate::vfs::path::{LastLink, Location};
 use crate::vfs::pipe;
 use crate::vfs::ram_file::RamFile;
 use crate::{process, tty};
@@ -71,9 +71,9 @@ pub fn open(task: &mut Task, path: UserPath, mut flags: u32, mode: u32) -> Resul
         _ if inode.is_symlink() && !has(O_PATH) => return Err(Errno::ELOOP),
         Content::Directory(_) if writes || has(O_CREAT) => return Err(Errno::EISDIR),
         _ if is_new || has(O_PATH) => {}
-        _ => inode.permits(&who, bits_if(reads, R_OK) | bits_if(writes, W_OK))?,
+        _ => inode.check_permission(&who, bits_if(reads, R_OK) | bits_if(writes, W_OK))?,
     }
-    if has(O_NOATIME) && !inode.obeys(&who) {
+    if has(O_NOATIME) && !inode.is_owner_or_root(&who) {
         return Err(Errno::EPERM);
     }
     let file = open_inode(task, &inode, flags & KEPT_FLAGS)?;
@@ -103,7 +103,7 @@ fn open_inode(task: &Task, inode: &Arc<Inode>, flags: u32) -> Result<Arc<OpenFil
 }
 
 /// Also says whether the file is new.
-fn find_or_create(mut place: Place, mode: u32, exclusive: bool) -> Result<(Arc<Inode>, bool)> {
+fn find_or_create(mut place: Location, mode: u32, exclusive: bool) -> Result<(Arc<Inode>, bool)> {
     if place.ends_in_slash() {
         return Err(Errno::EISDIR);
     }
@@ -130,6 +130,6 @@ pub fn memfd_create(task: &mut Task, name: usize, flags: u32) -> Result<usize> {
         name => name?,
     };
     let file = OpenFile::for_memfd(RamFile::create(&concat(&[PREFIX, &name])?, 0o777)?)?;
-    file.inode.give_to(&task.credentials());
+    file.inode.set_owner(&task.credentials());
     task.install(&file, bits_if(flags & MFD_CLOEXEC != 0, O_CLOEXEC))
 }

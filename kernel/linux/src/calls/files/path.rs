@@ -10,26 +10,26 @@ use pagoda_hal::VirtAddr;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::concat;
-use crate::flags::only_flags;
+use crate::flags::check_flags;
 use crate::task::Task;
 use crate::task::files::{locate, starting_point};
 use crate::user::UserAccess;
 use crate::vfs::inode::Inode;
-use crate::vfs::path::{LastLink, Place, link_target};
+use crate::vfs::path::{LastLink, Location, link_target};
 
 /// A path in user memory, and the descriptor that it is relative to.
 #[derive(Clone, Copy)]
 pub struct UserPath(pub usize, pub usize);
 
 impl UserPath {
-    pub fn locate(self, task: &mut Task, last: LastLink) -> Result<Place> {
+    pub fn locate(self, task: &mut Task, last: LastLink) -> Result<Location> {
         let path = read_path(task, self.1)?;
         locate(task, self.0, path, last)
     }
 
     /// The file, under `AT_SYMLINK_NOFOLLOW` and `AT_EMPTY_PATH`. Other flags are refused.
     pub fn find(self, task: &mut Task, flags: u32) -> Result<Arc<Inode>> {
-        only_flags(flags, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)?;
+        check_flags(flags, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)?;
         let path = read_path(task, self.1)?;
         if path.is_empty() && flags & AT_EMPTY_PATH != 0 {
             return starting_point(task, self.0);

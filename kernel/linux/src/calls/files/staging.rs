@@ -16,7 +16,7 @@ use crate::caller::Killable;
 use crate::errno::{Errno, Result};
 use crate::fallible::zeroed;
 use crate::task::Task;
-use crate::vfs::buffers::{Buffers, Segment};
+use crate::vfs::buffers::{Buffers, IoVec};
 
 /// A longer transfer is made in parts, and another reader or writer may get between them.
 const PART: usize = 16 * PAGE_SIZE;
@@ -24,9 +24,9 @@ const PART: usize = 16 * PAGE_SIZE;
 const FEWEST_PAGES: usize = 2;
 
 #[inline]
-pub fn is_needed(task: &Task, segments: &[Segment]) -> bool {
+pub fn is_needed(task: &Task, segments: &[IoVec]) -> bool {
     task.space.has_regions()
-        && segments.iter().any(|&Segment { address, len }| {
+        && segments.iter().any(|&IoVec { address, len }| {
             let range =
                 VirtRange { start: VirtAddr(address), end: VirtAddr(address.saturating_add(len)) };
             len > 0 && task.space.overlaps_region(range)
@@ -37,14 +37,14 @@ pub fn is_needed(task: &Task, segments: &[Segment]) -> bool {
 #[cold]
 pub fn write(
     task: &mut Task,
-    segments: &[Segment],
+    segments: &[IoVec],
     mut step: impl FnMut(&mut Buffers, u64) -> Result<()>,
 ) -> Result<usize> {
     let mut user = Buffers::new(task, segments);
     let mut stage = zeroed::<u8>(user.remaining().min(PART))?;
     let mut moved = 0;
     let outcome = loop {
-        let taken = user.take(&mut stage);
+        let taken = user.copy_from_user(&mut stage);
         let ready = user.done() - moved;
         if ready == 0 {
             break taken;
@@ -65,7 +65,7 @@ pub fn write(
 #[cold]
 pub fn read(
     task: &mut Task,
-    segments: &[Segment],
+    segments: &[IoVec],
     mut step: impl FnMut(&mut Buffers, u64) -> Result<()>,
 ) -> Result<usize> {
     let (mut moved, mut most_pages) = (0, usize::MAX);
@@ -85,7 +85,7 @@ pub fn read(
             Ok(()) if buffers.done() == ready && !is_last => {}
             _ => break outcome,
         }
-        if let Err(killed) = task.give_way() {
+        if let Err(killed) = task.preempt_killable() {
             break Err(killed);
         }
     };

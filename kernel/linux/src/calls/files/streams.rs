@@ -5,7 +5,7 @@ use linux_raw_sys::general::{
 };
 
 use crate::errno::{Errno, Result};
-use crate::flags::only_flags;
+use crate::flags::check_flags;
 use crate::task::Task;
 use crate::unsupported::unsupported;
 use crate::vfs::{eventfd, pipe};
@@ -15,12 +15,12 @@ pub fn pipe(task: &mut Task, address: usize, flags: u32) -> Result<usize> {
         // Gap in pipe2: no `O_DIRECT`.
         return Err(unsupported(task, "pipe2:O_DIRECT", Errno::EINVAL));
     }
-    only_flags(flags, O_CLOEXEC | O_NONBLOCK)?;
+    check_flags(flags, O_CLOEXEC | O_NONBLOCK)?;
     let ends = pipe::create(task, flags)?;
     task.install_pair(&ends, flags, address)
 }
 
 pub fn eventfd(task: &mut Task, count: u32, flags: u32) -> Result<usize> {
-    only_flags(flags, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE)?;
+    check_flags(flags, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE)?;
     task.install(&eventfd::create(task, count, flags)?, flags)
 }

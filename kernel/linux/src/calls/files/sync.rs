@@ -7,15 +7,15 @@ use linux_raw_sys::general::{
 };
 
 use crate::errno::{Errno, Result};
-use crate::flags::only_flags;
+use crate::flags::check_flags;
 use crate::task::Task;
-use crate::vfs::inode::Volume;
+use crate::vfs::inode::FileSystem;
 
 /// Serves `fsync` and `fdatasync`.
 pub fn fsync(task: &Task, fd: usize) -> Result<usize> {
     let inode = &task.files.get(fd)?.inode;
     let stored = matches!(inode.file_type(), S_IFREG | S_IFDIR);
-    if stored && inode.volume == Volume::Ram { Ok(0) } else { Err(Errno::EINVAL) }
+    if stored && inode.file_system == FileSystem::Ram { Ok(0) } else { Err(Errno::EINVAL) }
 }
 
 /// Accepts any open file, since each is on some file system.
@@ -33,7 +33,7 @@ pub fn sync_file_range(
     const FLAGS: u32 =
         SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
     let file = task.files.get(fd)?;
-    only_flags(flags, FLAGS)?;
+    check_flags(flags, FLAGS)?;
     match file.inode.file_type() {
         _ if start < 0 || len < 0 || start.checked_add(len).is_none() => Err(Errno::EINVAL),
         S_IFREG | S_IFDIR => Ok(0),

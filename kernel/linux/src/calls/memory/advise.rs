@@ -74,7 +74,7 @@ fn remove(task: &Task, range: VirtRange) -> Result<()> {
         // `mremap` can grow a mapping past the end of the longest file.
         let offset = |page: u64| page.saturating_mul(PAGE_SIZE as u64).min(i64::MAX as u64);
         object.punch_hole(offset(page)..offset(page + part.page_count() as u64));
-        task.give_way()?;
+        task.preempt_killable()?;
     }
     check_mapped(task, range)
 }

@@ -13,7 +13,7 @@ use crate::task::Task;
 use crate::task::fault::populate;
 use crate::unsupported::unsupported;
 
-const UNSUPPORTED_FLAGS: u32 = MAP_HUGETLB | MAP_GROWSDOWN | crate::arch::OWN_MAP_FLAGS;
+const UNSUPPORTED_FLAGS: u32 = MAP_HUGETLB | MAP_GROWSDOWN | crate::arch::ARCH_MAP_FLAGS;
 /// Flags that are served, or that ask for nothing here.
 const KNOWN_FLAGS: u32 = MAP_TYPE
     | MAP_FIXED

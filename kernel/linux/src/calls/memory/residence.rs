@@ -102,7 +102,7 @@ pub fn mincore(task: &mut Task, address: VirtAddr, len: usize, to: VirtAddr) -> 
         let answers = &mut buffer[..MINCORE_BATCH.min(pages - done)];
         let count = task.space.residency(address + done * PAGE_SIZE, answers)?;
         task.write_bytes(to + done, &answers[..count])?;
-        task.give_way()?;
+        task.preempt_killable()?;
         done += count;
     }
     Ok(0)

@@ -9,7 +9,7 @@ use pagoda_core::handle::Handle;
 use pagoda_hal::VirtAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::Held;
+use super::SocketFile;
 use crate::errno::{Errno, Result};
 use crate::flags::bits_if;
 use crate::net::address::Address;
@@ -17,7 +17,7 @@ use crate::net::receive_queue::Files;
 use crate::task::Task;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
-use crate::vfs::buffers::{Buffers, Segment, read_segments};
+use crate::vfs::buffers::{Buffers, IoVec, read_iovecs};
 
 /// Linux's limit for one message.
 const MAX_FILES: usize = 253;
@@ -29,8 +29,8 @@ const MAX_CONTROL_BYTES: usize = 20 << 10;
 struct Header {
     name: usize,
     name_len: usize,
-    segments: Segment,
-    control: Segment,
+    segments: IoVec,
+    control: IoVec,
     flags: usize,
 }
 
@@ -46,8 +46,8 @@ const RIGHTS: [u32; 2] = [SOL_SOCKET, SCM_RIGHTS];
 const HEAD: usize = size_of::<Control>();
 
 // Gap in sendto, recvfrom, sendmsg, recvmsg: no `MSG_OOB`, `MSG_TRUNC` or `MSG_ERRQUEUE`.
-fn hold(task: &Task, fd: usize, flags: u32) -> Result<Held> {
-    let socket = Held::new(task, fd)?;
+fn hold(task: &Task, fd: usize, flags: u32) -> Result<SocketFile> {
+    let socket = SocketFile::new(task, fd)?;
     if flags & (MSG_OOB | MSG_TRUNC | MSG_ERRQUEUE) != 0 {
         return Err(unsupported(task, "socket:message-flags", Errno::EOPNOTSUPP));
     }
@@ -56,8 +56,8 @@ fn hold(task: &Task, fd: usize, flags: u32) -> Result<Held> {
 
 fn send(
     task: &mut Task,
-    socket: &Held,
-    data: &[Segment],
+    socket: &SocketFile,
+    data: &[IoVec],
     flags: u32,
     files: Files,
 ) -> Result<usize> {
@@ -66,14 +66,19 @@ fn send(
     buffers.finish(outcome)
 }
 
-fn receive(task: &mut Task, socket: &Held, data: &[Segment], flags: u32) -> Result<(usize, Files)> {
+fn receive(
+    task: &mut Task,
+    socket: &SocketFile,
+    data: &[IoVec],
+    flags: u32,
+) -> Result<(usize, Files)> {
     let (mut buffers, mut files) = (Buffers::new(task, data), Files::new());
     let outcome = socket.end().receive(&mut buffers, flags | socket.flags(), &mut files);
     Ok((buffers.finish(outcome)?, files))
 }
 
 /// A connection has its address already. TCP ignores another, and a Unix socket refuses it.
-fn check_destination(socket: &Held, name: usize, name_len: usize) -> Result<()> {
+fn check_destination(socket: &SocketFile, name: usize, name_len: usize) -> Result<()> {
     match socket.end() {
         end if end.is_tcp || name == 0 || name_len as u32 == 0 => Ok(()),
         end if end.peer().is_some() => Err(Errno::EISCONN),
@@ -86,7 +91,7 @@ fn check_destination(socket: &Held, name: usize, name_len: usize) -> Result<()> 
 /// and its length is put back if nothing is received, since the call may be made again.
 fn with_sender<T>(
     task: &mut Task,
-    socket: &Held,
+    socket: &SocketFile,
     at @ [name, len_at]: [usize; 2],
     receive: impl FnOnce(&mut Task) -> Result<T>,
 ) -> Result<T> {
@@ -102,11 +107,11 @@ fn with_sender<T>(
     receive(task).inspect_err(|_| _ = task.write(VirtAddr(len_at), &room))
 }
 
-fn read_message_segments(task: &mut Task, list: Segment) -> Result<Vec<Segment>> {
+fn read_message_segments(task: &mut Task, list: IoVec) -> Result<Vec<IoVec>> {
     if list.len > UIO_MAXIOV as usize {
         return Err(Errno::EMSGSIZE);
     }
-    read_segments(task, list.address, list.len)
+    read_iovecs(task, list.address, list.len)
 }
 
 pub fn sendto(
@@ -115,7 +120,7 @@ pub fn sendto(
 ) -> Result<usize> {
     let socket = hold(task, fd, flags as u32)?;
     check_destination(&socket, name, name_len)?;
-    send(task, &socket, &[Segment { address, len }], flags as u32, Files::new())
+    send(task, &socket, &[IoVec { address, len }], flags as u32, Files::new())
 }
 
 pub fn recvfrom(
@@ -123,7 +128,7 @@ pub fn recvfrom(
     [fd, address, len, flags, name, name_len]: [usize; 6],
 ) -> Result<usize> {
     let socket = hold(task, fd, flags as u32)?;
-    let data = [Segment { address, len }];
+    let data = [IoVec { address, len }];
     with_sender(task, &socket, [name, name_len], |task| {
         Ok(receive(task, &socket, &data, flags as u32)?.0)
     })
@@ -141,7 +146,7 @@ pub fn sendmsg(task: &mut Task, fd: usize, at: usize, flags: u32) -> Result<usiz
     send(task, &socket, &data, flags, files)
 }
 
-fn read_files(task: &mut Task, control: Segment) -> Result<Files> {
+fn read_files(task: &mut Task, control: IoVec) -> Result<Files> {
     if control.len > MAX_CONTROL_BYTES {
         return Err(Errno::ENOBUFS);
     }

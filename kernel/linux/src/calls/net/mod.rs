@@ -9,9 +9,9 @@ use linux_raw_sys::general::{O_CLOEXEC, O_NONBLOCK, O_RDWR};
 use linux_raw_sys::net::*;
 
 use crate::errno::{Errno, Result};
-use crate::flags::{bits_if, only_flags};
+use crate::flags::{bits_if, check_flags};
 use crate::net::address::Address;
-use crate::net::{End, Socket, State};
+use crate::net::{Socket, SocketEnd, State};
 use crate::task::Task;
 use crate::unsupported::unsupported;
 use crate::vfs::inode::Content;
@@ -21,16 +21,16 @@ use crate::vfs::open_file::{OpenFile, READY_TO_READ};
 const TYPE_MASK: u32 = 0xf;
 
 /// A socket's file, which keeps it open for the length of a call.
-pub struct Held(Arc<OpenFile>);
+pub struct SocketFile(Arc<OpenFile>);
 
-impl Held {
+impl SocketFile {
     pub fn new(task: &Task, fd: usize) -> Result<Self> {
         let file = task.files.get(fd)?;
         file.as_socket().ok_or(Errno::ENOTSOCK)?;
         Ok(Self(file))
     }
 
-    pub fn end(&self) -> &Arc<End> {
+    pub fn end(&self) -> &Arc<SocketEnd> {
         &self.0.as_socket().expect("checked when it was made").0
     }
 
@@ -46,7 +46,7 @@ fn open(task: &Task, socket: Socket, flags: u32) -> Result<Arc<OpenFile>> {
 
 // Gap in socket, socketpair: only `SOCK_STREAM`, in `AF_UNIX` or on `AF_INET`'s loopback addresses.
 fn new_socket(task: &Task, [family, kind, protocol]: [u32; 3]) -> Result<Socket> {
-    only_flags(kind, TYPE_MASK | O_CLOEXEC | O_NONBLOCK)?;
+    check_flags(kind, TYPE_MASK | O_CLOEXEC | O_NONBLOCK)?;
     let own_protocol = match family {
         AF_UNIX => AF_UNIX,
         AF_INET => IPPROTO_TCP as u32,
@@ -58,7 +58,7 @@ fn new_socket(task: &Task, [family, kind, protocol]: [u32; 3]) -> Result<Socket>
     if protocol != 0 && protocol != own_protocol {
         return Err(Errno::EPROTONOSUPPORT);
     }
-    End::new(family == AF_INET, State::default()).map(Socket)
+    SocketEnd::new(family == AF_INET, State::default()).map(Socket)
 }
 
 pub fn socket(task: &mut Task, request @ [_, flags, _]: [u32; 3]) -> Result<usize> {
@@ -77,16 +77,16 @@ pub fn socketpair(task: &mut Task, request @ [_, flags, _]: [u32; 3], to: usize)
 }
 
 /// Names an end that has no name, and says whether it did.
-fn name(task: &Task, end: &Arc<End>, mut address: Address) -> Result<bool> {
+fn name(task: &Task, end: &Arc<SocketEnd>, mut address: Address) -> Result<bool> {
     if end.state.lock().name.is_some() {
         return Ok(false);
     }
-    let lease = address.lease(task, end)?;
+    let binding = address.bind(task, end)?;
     let mut state = end.state.lock();
     if state.name.is_some() {
         return Ok(false);
     }
-    (state.name, state.lease) = (Some(address.clone()), Some(lease));
+    (state.name, state.binding) = (Some(address.clone()), Some(binding));
     drop(state);
     // A Unix socket can be given its name after it has connected.
     if let Some(peer) = end.peer()
@@ -98,13 +98,13 @@ fn name(task: &Task, end: &Arc<End>, mut address: Address) -> Result<bool> {
 }
 
 pub fn bind(task: &mut Task, fd: usize, from: usize, len: u32) -> Result<usize> {
-    let socket = Held::new(task, fd)?;
+    let socket = SocketFile::new(task, fd)?;
     let address = Address::read(task, socket.end().is_tcp, from, len)?;
     if name(task, socket.end(), address)? { Ok(0) } else { Err(Errno::EINVAL) }
 }
 
 pub fn listen(task: &mut Task, fd: usize) -> Result<usize> {
-    let socket = Held::new(task, fd)?;
+    let socket = SocketFile::new(task, fd)?;
     if socket.end().is_tcp {
         name(task, socket.end(), Address::ANY)?;
     }
@@ -118,7 +118,7 @@ pub fn listen(task: &mut Task, fd: usize) -> Result<usize> {
 
 // Gap in connect: it succeeds or fails at once, and so never gives `EINPROGRESS`.
 pub fn connect(task: &mut Task, fd: usize, from: usize, len: u32) -> Result<usize> {
-    let socket = Held::new(task, fd)?;
+    let socket = SocketFile::new(task, fd)?;
     let end = socket.end();
     let mut address = Address::read(task, end.is_tcp, from, len)?;
     if end.peer().is_some() {
@@ -133,8 +133,8 @@ pub fn connect(task: &mut Task, fd: usize, from: usize, len: u32) -> Result<usiz
 }
 
 pub fn accept(task: &mut Task, fd: usize, name_at: [usize; 2], flags: u32) -> Result<usize> {
-    only_flags(flags, O_CLOEXEC | O_NONBLOCK)?;
-    let listener = Held::new(task, fd)?;
+    check_flags(flags, O_CLOEXEC | O_NONBLOCK)?;
+    let listener = SocketFile::new(task, fd)?;
     let end = loop {
         // A call that is bound to fail does not wait first.
         task.files.ensure_free_slot(task.allowed_fds())?;
@@ -148,35 +148,40 @@ pub fn accept(task: &mut Task, fd: usize, name_at: [usize; 2], flags: u32) -> Re
 }
 
 /// Gives a connection its descriptor. If that fails, the connection is as it was.
-fn hand_over(task: &mut Task, end: &Arc<End>, name_at: [usize; 2], flags: u32) -> Result<usize> {
+fn hand_over(
+    task: &mut Task,
+    end: &Arc<SocketEnd>,
+    name_at: [usize; 2],
+    flags: u32,
+) -> Result<usize> {
     if name_at[0] != 0 {
         write_peer_name(task, end, name_at)?;
     }
-    end.state.lock().is_on_offer = true;
+    end.state.lock().is_being_accepted = true;
     let file = open(task, Socket(end.clone()), flags)?;
     let fd = task.install(&file, flags)?;
-    end.state.lock().is_on_offer = false;
+    end.state.lock().is_being_accepted = false;
     Ok(fd)
 }
 
-fn write_peer_name(task: &mut Task, end: &End, at: [usize; 2]) -> Result<usize> {
+fn write_peer_name(task: &mut Task, end: &SocketEnd, at: [usize; 2]) -> Result<usize> {
     let (_, name) = end.state.lock().peer.clone().ok_or(Errno::ENOTCONN)?;
     Address::write(name, task, end.is_tcp, at)
 }
 
 pub fn getpeername(task: &mut Task, fd: usize, at: [usize; 2]) -> Result<usize> {
-    let socket = Held::new(task, fd)?;
+    let socket = SocketFile::new(task, fd)?;
     write_peer_name(task, socket.end(), at)
 }
 
 pub fn getsockname(task: &mut Task, fd: usize, at: [usize; 2]) -> Result<usize> {
-    let socket = Held::new(task, fd)?;
+    let socket = SocketFile::new(task, fd)?;
     let name = socket.end().state.lock().name.clone();
     Address::write(name, task, socket.end().is_tcp, at)
 }
 
 pub fn shutdown(task: &mut Task, fd: usize, how: u32) -> Result<usize> {
-    let socket = Held::new(task, fd)?;
+    let socket = SocketFile::new(task, fd)?;
     if how > SHUT_RDWR {
         return Err(Errno::EINVAL);
     }

@@ -5,27 +5,27 @@ use pagoda_core::time::{MICROSECOND, SECOND};
 use pagoda_hal::VirtAddr;
 use zerocopy::IntoBytes;
 
-use super::Held;
+use super::SocketFile;
 use crate::errno::{Errno, Result};
-use crate::net::options::HINTS;
+use crate::net::options::STORED_OPTIONS;
 use crate::net::receive_queue::CAPACITY;
 use crate::task::Task;
 use crate::time::Timeval;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
 
-fn hint(task: &Task, socket: &Held, option: [u32; 2]) -> Result<usize> {
+fn stored_option(task: &Task, socket: &SocketFile, option: [u32; 2]) -> Result<usize> {
     if option[0] != SOL_SOCKET && !socket.end().is_tcp {
         return Err(Errno::EOPNOTSUPP);
     }
     // Gap in setsockopt, getsockopt: only time-outs, `SO_LINGER`, `SO_ERROR`, the socket's kind and
     // hints such as `TCP_NODELAY`. Buffers stay at 256 KiB.
-    let known = HINTS.iter().position(|hint| hint.option == option);
+    let known = STORED_OPTIONS.iter().position(|stored_option| stored_option.option == option);
     known.ok_or_else(|| unsupported(task, "socket:option", Errno::ENOPROTOOPT))
 }
 
 pub fn set(task: &mut Task, fd: usize, option: [u32; 2], from: usize, len: i32) -> Result<usize> {
-    let socket = Held::new(task, fd)?;
+    let socket = SocketFile::new(task, fd)?;
     let state = &socket.end().state;
     let at = |size: usize| if len >= size as i32 { Ok(VirtAddr(from)) } else { Err(Errno::EINVAL) };
     let word: u32 = task.read(at(size_of::<u32>())?)?;
@@ -50,13 +50,13 @@ pub fn set(task: &mut Task, fd: usize, option: [u32; 2], from: usize, len: i32) 
             state.lock().options.defer_accept = (word as i32).max(0) as u32;
         }
         _ => {
-            let index = hint(task, &socket, option)?;
-            let value = match HINTS[index].most {
+            let index = stored_option(task, &socket, option)?;
+            let value = match STORED_OPTIONS[index].most {
                 None => (word != 0).into(),
                 Some(most) if (1..=most).contains(&word) => word as u16,
                 Some(_) => return Err(Errno::EINVAL),
             };
-            state.lock().options.hints[index] = Some(value);
+            state.lock().options.stored[index] = Some(value);
         }
     }
     Ok(0)
@@ -69,7 +69,7 @@ pub fn get(
     to: usize,
     len_at: usize,
 ) -> Result<usize> {
-    let socket = Held::new(task, fd)?;
+    let socket = SocketFile::new(task, fd)?;
     let (is_tcp, state) = (socket.end().is_tcp, &socket.end().state);
     let room = usize::try_from(task.read::<i32>(VirtAddr(len_at))?).or(Err(Errno::EINVAL))?;
     let answer = |task: &mut Task, bytes: &[u8]| {
@@ -91,8 +91,8 @@ pub fn get(
         [SOL_SOCKET, SO_ERROR] => state.lock().error.take().map_or(0, Errno::number),
         [SOL_TCP, TCP_DEFER_ACCEPT] if is_tcp => options.defer_accept,
         _ => {
-            let index = hint(task, &socket, option)?;
-            options.hints[index].map_or(HINTS[index].default, u32::from)
+            let index = stored_option(task, &socket, option)?;
+            options.stored[index].map_or(STORED_OPTIONS[index].default, u32::from)
         }
     };
     answer(task, word.as_bytes())

@@ -15,7 +15,7 @@ type Sets = [[u32; 3]; 2];
 
 fn sets(who: &Credentials) -> Sets {
     let has_root = [who.user.real, who.user.effective, who.user.saved].contains(&0);
-    let held = [who.is_root(), has_root && !who.renounced, false];
+    let held = [who.is_root(), has_root && !who.dropped_capabilities, false];
     [u32::MAX, u32::MAX >> (63 - CAP_LAST_CAP)].map(|all| held.map(|held| all * u32::from(held)))
 }
 
@@ -42,8 +42,8 @@ pub fn capset(task: &mut Task, header: VirtAddr, from: VirtAddr) -> Result<usize
         return Err(Errno::EPERM);
     }
     let wanted: Sets = task.read(from)?;
-    task.credentials.renounced |= wanted == Sets::default();
-    task.show_credentials();
+    task.credentials.dropped_capabilities |= wanted == Sets::default();
+    task.publish_credentials();
     // Gap in capset: capabilities can only be given up all at once.
     let granted = wanted == sets(&task.credentials);
     if granted { Ok(0) } else { Err(unsupported(task, "capset:some", Errno::EPERM)) }

@@ -16,7 +16,7 @@ use crate::caller::{Caller, Killable};
 use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
 use crate::process::table::TABLE;
-use crate::process::thread_group::{Group, Member};
+use crate::process::thread_group::{Member, ThreadGroup};
 use crate::process::{Family, Image, Process};
 use crate::signal::{AltStack, Signal};
 use crate::task::{SpaceUsers, Task, VforkHold};
@@ -105,7 +105,7 @@ pub fn clone(task: &mut Task, request: Request) -> Result<usize> {
     });
 
     if let Some(released) = released {
-        task.despite_signals(|_| block_until(None, || released.load(Acquire).then_some(())))?;
+        task.wait_killable(|_| block_until(None, || released.load(Acquire).then_some(())))?;
     }
     Ok(tid as usize)
 }
@@ -123,7 +123,7 @@ fn create_child(task: &Task, request: &Request) -> Result<(NewThread, Task)> {
     let thread = new_thread.thread();
     headroom()?;
     let users = if request.has(CLONE_VM) { task.space_users.share() } else { SpaceUsers::first() };
-    let (tid, process) = enlist(task, request, thread, &space)?;
+    let (tid, process) = register_child(task, request, thread, &space)?;
 
     let mut registers = task.registers.clone();
     registers.set_syscall_result(0);
@@ -132,7 +132,7 @@ fn create_child(task: &Task, request: &Request) -> Result<(NewThread, Task)> {
     }
     let mut child = Task::new(registers, tid, thread.clone(), process, (space, users), files, fs);
     child.credentials = task.credentials();
-    child.show_files();
+    child.publish_files();
     // Two threads that run at once cannot share a signal stack.
     let alongside = request.has(CLONE_VM) && !request.has(CLONE_VFORK);
     child.alt_stack = if alongside { AltStack::default() } else { task.alt_stack };
@@ -143,7 +143,7 @@ fn create_child(task: &Task, request: &Request) -> Result<(NewThread, Task)> {
 }
 
 /// Gives the child an ID, and a place in this process or in a new one.
-fn enlist(
+fn register_child(
     task: &Task,
     request: &Request,
     thread: &Arc<Thread>,
@@ -154,7 +154,7 @@ fn enlist(
     let program = parent.image().expect("a running process has an image").program;
 
     let mut table = TABLE.lock();
-    let mut group = parent.group.lock();
+    let mut group = parent.thread_group.lock();
     let creator = group.member(task.tid);
     // Whatever is ending the creator would miss the child.
     if creator.killed {
@@ -171,7 +171,7 @@ fn enlist(
         return Ok((tid, parent.clone()));
     }
 
-    let group = Group::new(tid, member, group.actions.clone());
+    let group = ThreadGroup::new(tid, member, group.actions.clone());
     let process = Process::new(tid, group, Image { space: space.clone(), program }, limits);
     *process.credentials.lock() = task.credentials();
     let inherited = table.entry(parent.pid).family;

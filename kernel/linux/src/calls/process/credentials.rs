@@ -30,7 +30,7 @@ fn set(
     let [real, effective, saved] =
         [0, 1, 2].map(|at| if new[at] == UNCHANGED { old[at] } else { new[at] });
     *ids = Ids { real, effective, saved };
-    task.show_credentials();
+    task.publish_credentials();
     Ok(0)
 }
 
@@ -86,6 +86,6 @@ pub fn setgroups(task: &mut Task, count: u32, from: VirtAddr) -> Result<usize> {
     headroom()?;
     groups.sort_unstable();
     task.credentials.other_groups = Some(Arc::new(groups.to_vec()));
-    task.show_credentials();
+    task.publish_credentials();
     Ok(0)
 }

@@ -7,14 +7,14 @@ use crate::process::Status;
 use crate::task::Task;
 
 pub fn exit(task: &mut Task, code: u8) -> Result<usize> {
-    let mut group = task.process.group.lock();
+    let mut group = task.process.thread_group.lock();
     group.exit_code = code;
     group.member(task.tid).kill();
     Ok(0)
 }
 
 pub fn exit_group(task: &mut Task, code: u8) -> Result<usize> {
-    task.process.group.lock().end(Status::Exited(code));
+    task.process.thread_group.lock().end(Status::Exited(code));
     Ok(0)
 }
 

@@ -25,7 +25,7 @@ pub fn find_thread(task: &Task, tid: Pid) -> Result<Arc<Thread>> {
         return Ok(task.thread.clone());
     }
     let process = process::find(tid).ok_or(Errno::ESRCH)?;
-    let thread = process.group.lock().members.get(&tid).map(|member| member.thread.clone());
+    let thread = process.thread_group.lock().members.get(&tid).map(|member| member.thread.clone());
     thread.ok_or(Errno::ESRCH)
 }
 
@@ -44,7 +44,7 @@ fn find_with_parameters(
 /// Whether the caller may change how thread `tid` is scheduled.
 fn check_permission(task: &Task, tid: Pid) -> Result<()> {
     let other = process::find(tid).filter(|process| process.pid != task.process.pid);
-    other.map_or(Ok(()), |process| task.credentials.commands(&process))
+    other.map_or(Ok(()), |process| task.credentials.may_signal(&process))
 }
 
 /// `who` is a thread, a process group or a user, as `which` says. 0 is the caller's.

@@ -8,7 +8,7 @@ use pagoda_hal::VirtAddr;
 use super::usage::ResourceUsage;
 use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
-use crate::process::table::{Class, TABLE, Table};
+use crate::process::table::{ProcessTable, TABLE, WaitClass};
 use crate::process::{Process, Status, Usage};
 use crate::signal::{SigInfo, Signal};
 use crate::task::Task;
@@ -48,13 +48,20 @@ impl Report {
 
 /// Finds a child that `which` and `options` select, and whose report is of one of the `kinds`: each
 /// is an option such as `WEXITED`, or 0 for no report.
-fn find(table: &Table, parent: Pid, which: Which, options: u32, kinds: &[u32]) -> Option<Pid> {
+fn find(
+    table: &ProcessTable,
+    parent: Pid,
+    which: Which,
+    options: u32,
+    kinds: &[u32],
+) -> Option<Pid> {
     let clones: &[bool] = match options {
         _ if options & __WALL != 0 => &[false, true],
         _ => &[options & __WCLONE != 0],
     };
-    let mut classes = (kinds.iter())
-        .flat_map(|&option| clones.iter().map(move |&is_clone| Class { parent, is_clone, option }));
+    let mut classes = (kinds.iter()).flat_map(|&option| {
+        clones.iter().map(move |&is_clone| WaitClass { parent, is_clone, option })
+    });
     let group = match which {
         Which::Process(pid) => {
             let class = table.processes.get(&pid)?.class();
