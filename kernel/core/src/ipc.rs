@@ -20,6 +20,7 @@ use crate::sync::Lock;
 use crate::wait::hand_off_until;
 use crate::{Thread, WaitError, thread, vm};
 
+/// Why a call got no reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallError {
     Interrupted,
@@ -32,12 +33,13 @@ pub enum CallError {
 pub(crate) struct Mailbox {
     /// Counts this thread's calls.
     serial: u64,
-    /// How its latest call stands.
+    /// The state of the thread's latest call.
     call: Call,
-    /// A call that was handed to it while it waited to receive.
+    /// A call that was handed to the thread while it waited to receive.
     received: Option<Reply>,
     message: Message,
-    /// `Some` while its call is a fetch.
+    /// `Some` while the thread's call is a fetch. The inner value is the handle, once the receiver
+    /// has given one.
     fetched_handle: Option<Option<Handle>>,
 }
 
@@ -74,6 +76,7 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// Answers the call with `message`, and wakes the caller if it still waits.
     pub fn send(mut self, message: &Message) {
         if let Some(caller) = self.post(Some(message)) {
             caller.wake();
@@ -88,7 +91,8 @@ impl Reply {
         })
     }
 
-    /// Leaves a handle for the caller, and says whether it is waiting for one.
+    /// Leaves a handle for the caller. Returns false, and leaves nothing, unless the caller is
+    /// waiting for one.
     pub fn give(&self, handle: &Handle) -> bool {
         let Some(caller) = &self.caller else { return false };
         let mut mailbox = caller.mailbox.lock();
@@ -142,7 +146,8 @@ struct Queues {
     receivers: LinkedList<Queued>,
 }
 
-/// Each operation leaves the message that arrives in the place of the one that it sends.
+/// A meeting point for callers and receivers. Each operation overwrites the message that it sends
+/// with the one that arrives.
 #[derive(Default)]
 pub struct Endpoint {
     queues: Lock<Queues>,
@@ -154,7 +159,8 @@ impl Endpoint {
         self.call_with_interrupt_handler(message, deadline, || false)
     }
 
-    /// [`Endpoint::call`] that stays open through an interruption if `keep_waiting` takes it and says so.
+    /// [`Endpoint::call`], except that an interruption first runs `keep_waiting`. If that clears
+    /// the interrupt and returns true, the call stays open.
     pub fn call_with_interrupt_handler(
         &self,
         message: &mut Message,
@@ -190,7 +196,7 @@ impl Endpoint {
         }
     }
 
-    /// [`Endpoint::call`], for the handle that the receiver gives, if it does.
+    /// [`Endpoint::call`] that also returns the handle which the receiver gives, if it gives one.
     pub fn fetch(
         &self,
         message: &mut Message,

@@ -54,7 +54,8 @@ pub trait Caller {
 
 /// Waits and long loops that only a fatal signal ends, like Linux's `TASK_KILLABLE`.
 pub trait Killable: Caller {
-    /// Lets other threads run between the steps of a long call. `EINTR` if this one has been killed.
+    /// Lets other threads run between the steps of a long call. `EINTR` if this one has been
+    /// killed.
     fn preempt_killable(&self) -> Result<()> {
         sched::preempt();
         if self.thread().is_interrupted() && self.is_killed() { Err(Errno::EINTR) } else { Ok(()) }

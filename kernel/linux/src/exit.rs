@@ -19,12 +19,14 @@ use crate::user::UserAccess;
 pub static INIT_ENDED: WaitQueue = WaitQueue::new();
 
 impl Task {
-    /// Tells those who share this thread's memory that it is done with it.
+    /// Tells those who share this thread's memory that it is done with it: releases its robust
+    /// futexes, clears its ID for a joiner, and lets a `vfork` parent go on.
     pub fn release_memory(&mut self) {
-        // There is nobody to tell of a damaged list.
+        // A damaged list of robust futexes is ignored, since there is nobody to report it to.
         let _ = robust::release_locks(self);
         let clear_tid = core::mem::take(&mut self.clear_tid);
-        // With nobody left to see it, the write would only cost a copy of the page.
+        // If no other thread uses the memory, nobody would see the write, and it could cost a copy
+        // of the page.
         if clear_tid.0 != 0 && self.space_users.is_shared() && self.write(clear_tid, &0_u32).is_ok()
         {
             futex::wake_one(self, clear_tid);
@@ -32,9 +34,12 @@ impl Task {
         self.vfork_hold = None;
     }
 
+    /// Ends this thread. If it is the last of its process, it frees the process's memory and tells
+    /// the parent.
     pub fn finish(mut self) {
         trace::survey_memory();
-        // Threads that live on rely on its last stores, which may wait for a translator.
+        // Threads that live on rely on this one's last stores, which may have to wait for a
+        // translator. So the interrupt that killed it stays set only if the whole process is going.
         self.thread.take_interrupt();
         let group = self.process.thread_group.lock();
         if group.exit_status.is_some() || group.in_exec {
@@ -50,7 +55,8 @@ impl Task {
             process.set_image(None);
             let timers = core::mem::take::<Timers>(&mut process.timers.lock());
             drop(timers);
-            // Freeing a large address space can take longer than the program ran.
+            // Freeing a large address space can take longer than the program ran, so that time is
+            // counted too.
             process.thread_group.lock().past_usage.threads.time.system +=
                 thread.cpu_time() - before;
             TABLE.lock().report_end(process.pid, status);

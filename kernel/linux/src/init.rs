@@ -28,6 +28,7 @@ const PATH: &str = "/init";
 /// Why init's program could not be loaded.
 static FAILURE: Lock<Option<Errno>> = Lock::new(None);
 
+/// Why init could not be started.
 pub enum StartError {
     Archive(MountError),
     Init(Errno),

@@ -8,8 +8,8 @@
 //!
 //! # Layers
 //!
-//! A module imports only from the rows below its own. `tests/model/tests/linux_layers.rs` reads this
-//! table and checks that.
+//! A module imports only from the rows below its own. `tests/model/tests/linux_layers.rs` reads
+//! this table and checks that.
 //!
 //! | modules | what they are for |
 //! |---|---|
@@ -27,8 +27,8 @@
 //! | `credentials`, `fallible`, `flags`, `random`, `time`, `version` | plain values and helpers |
 //! | `errno` | error numbers, which Pagoda's own calls share |
 //!
-//! There is one exception: `vfs::open_file` names the type `net::Socket`, and nothing in it, so that
-//! a socket call can get from a descriptor to its socket.
+//! There is one exception: `vfs::open_file` names the type `net::Socket`, and nothing in it, so
+//! that a socket call can get from a descriptor to its socket.
 
 #![no_std]
 

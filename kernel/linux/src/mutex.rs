@@ -16,13 +16,15 @@ const FREE: u8 = 0;
 const HELD: u8 = 1;
 const CONTENDED: u8 = 2;
 
-/// Held only across user copies. As on Linux, no signal but a fatal one ends the wait for it.
+/// A lock that may be held across user copies. As on Linux, only a fatal signal ends the wait for
+/// it.
 #[derive(Default)]
 pub struct Mutex {
     state: AtomicU8,
     released: WaitQueue,
 }
 
+/// Holds a [`Mutex`] until it is dropped.
 pub struct MutexGuard<'a> {
     mutex: &'a Mutex,
     /// The holder's count of mutexes. Only the holder uses it, so a load and a store can change it.
@@ -30,10 +32,12 @@ pub struct MutexGuard<'a> {
 }
 
 impl Mutex {
+    /// An unlocked mutex.
     pub const fn new() -> Self {
         Self { state: AtomicU8::new(FREE), released: WaitQueue::new() }
     }
 
+    /// Waits for the mutex. It fails only if `task` is killed meanwhile.
     #[inline]
     pub fn lock(&self, task: &mut dyn Caller) -> Result<MutexGuard<'_>> {
         if self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {

@@ -8,7 +8,8 @@ use pagoda_core::sync::Lock;
 use crate::caller::Caller;
 use crate::errno::Errno;
 
-/// Programs choose the numbers, so only a few get a line each.
+/// How many unknown call numbers get a line each. Programs choose the numbers, so they must not
+/// fill the table.
 const NUMBERED_LINES: usize = 32;
 const LINES: usize = 512;
 const OTHER: What = What::Named("other");
@@ -60,7 +61,7 @@ pub fn report(out: &mut dyn fmt::Write) -> fmt::Result {
     })
 }
 
-/// For reporting a call that is missing.
+/// Linux's name for call `number` on this architecture.
 pub fn call_name(number: usize) -> Option<&'static str> {
     syscalls::Sysno::new(number).map(|call| call.name())
 }

@@ -34,8 +34,8 @@ impl ThreadState {
 
 /// The running user thread, which the personality implements.
 ///
-/// This is all that the crate knows of processes, descriptors and signals. Every function that takes
-/// one is generic, so no call through the trait is indirect.
+/// This is all that the crate knows of processes, descriptors and signals. Every function that
+/// takes one is generic, so no call through the trait is indirect.
 pub trait CallingThread {
     /// This crate's state for the thread.
     fn state(&self) -> &ThreadState;
@@ -62,7 +62,8 @@ pub trait CallingThread {
 
     // The descriptor table.
 
-    /// What `pick` takes from the handle behind `fd`. `EBADF` if there is no handle, or it declines.
+    /// What `pick` takes from the handle behind `fd`. `EBADF` if there is no handle, or it
+    /// declines.
     fn pick_handle<T>(&self, fd: usize, pick: impl FnOnce(&Handle) -> Option<T>) -> Result<T>;
 
     /// Gives `handle` a descriptor, which closes on `exec`.
@@ -85,7 +86,8 @@ pub trait CallingThread {
     /// True if the thread must end instead of returning to user mode.
     fn is_killed(&self) -> bool;
 
-    /// Lets other threads run between the steps of a long call. `EINTR` if this one has been killed.
+    /// Lets other threads run between the steps of a long call. `EINTR` if this one has been
+    /// killed.
     fn preempt_killable(&self) -> Result<()>;
 
     /// True if the thread holds a sleeping lock, and so must not wait for a translator (D4).

@@ -7,7 +7,8 @@ use pagoda_core::ipc::CallError;
 
 pub type Result<T> = core::result::Result<T, Errno>;
 
-/// As wide as a result, so that a `Result<usize>` is returned in two registers.
+/// An error number. It is as wide as a result, so that a `Result<usize>` is returned in two
+/// registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errno(usize);
 
@@ -16,6 +17,7 @@ macro_rules! errors {
         impl Errno {
             $(pub const $name: Self = Self(linux_raw_sys::errno::$name as usize);)*
 
+            /// The error's name, such as `ENOENT`.
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$name => stringify!($name),)*
@@ -44,6 +46,7 @@ impl Errno {
 }
 
 impl Errno {
+    /// The error's number, which is positive.
     #[inline]
     pub fn number(self) -> u32 {
         self.0 as u32
@@ -55,7 +58,7 @@ impl Errno {
         self.0.wrapping_neg()
     }
 
-    /// For the calls that `SA_RESTART` does not apply to.
+    /// This error, changed so that `SA_RESTART` does not restart the call.
     #[inline]
     pub fn without_restart(self) -> Self {
         if self == Self::ERESTARTSYS { Self::ERESTARTNOHAND } else { self }

@@ -14,11 +14,13 @@ use crate::calling_thread::{Arguments, CallingThread};
 use crate::deadline_after_ms;
 use crate::errno::{Errno, Result};
 
+/// Serves `ENDPOINT_CREATE`.
 pub fn create(task: &impl CallingThread) -> Result<usize> {
     headroom()?;
     task.insert_handle(Handle::Endpoint(Arc::default()))
 }
 
+/// Serves `ENDPOINT_FOR_CALLERS`: makes a handle to the same endpoint that cannot receive.
 pub fn for_callers(task: &impl CallingThread, endpoint: usize) -> Result<usize> {
     let endpoint = to_call(task, endpoint)?;
     headroom()?;
@@ -37,7 +39,8 @@ fn to_receive(task: &impl CallingThread, fd: usize) -> Result<Arc<Endpoint>> {
     task.pick_handle(fd, |handle| handle.endpoint_to_receive().cloned())
 }
 
-/// Signed by the kernel, so that no program can pose as another, or as a miss.
+/// Reads a message from user memory. The kernel fills in the sender, so that no program can pose as
+/// another, or as a miss.
 #[inline]
 fn read_signed(task: &mut impl CallingThread, from: VirtAddr, message: &mut Message) -> Result<()> {
     message.sender = task.pid().into();
@@ -45,7 +48,8 @@ fn read_signed(task: &mut impl CallingThread, from: VirtAddr, message: &mut Mess
     task.read_bytes(words, message.words.as_mut_bytes())
 }
 
-/// If the message cannot be stored, the dropped reply fails the caller.
+/// Stores a received message, and keeps the duty to reply. If the message cannot be stored,
+/// dropping the reply fails the caller.
 #[inline]
 fn accept(
     task: &mut impl CallingThread,
@@ -58,6 +62,7 @@ fn accept(
     Ok(0)
 }
 
+/// Serves `IPC_CALL`: sends a message, and waits for the reply that overwrites it.
 pub fn call(
     task: &mut impl CallingThread,
     endpoint: usize,
@@ -71,6 +76,7 @@ pub fn call(
     task.write(message, &buffer).map(|()| 0)
 }
 
+/// Serves `IPC_FETCH`: a call whose result is a descriptor for the handle that the receiver gives.
 pub fn fetch(
     task: &mut impl CallingThread,
     endpoint: usize,
@@ -82,10 +88,12 @@ pub fn fetch(
     read_signed(task, message, &mut buffer)?;
     let handle = endpoint.fetch(&mut buffer, deadline_after_ms(timeout_ms))?;
     task.write(message, &buffer)?;
-    // The receiver has acted, so a shortage must not have the call made again.
+    // The receiver has acted, so a shortage must not be reported as `ENOMEM`, which would have the
+    // call repeated.
     task.insert_handle(handle.ok_or(Errno::EPERM)?).or(Err(Errno::EMFILE))
 }
 
+/// Serves `IPC_GIVE`: leaves a handle for the caller that this thread owes a reply.
 pub fn give(task: &impl CallingThread, handle: usize) -> Result<usize> {
     let handle = task.pick_handle(handle, |handle| Some(handle.clone()))?;
     task.state()
@@ -96,6 +104,7 @@ pub fn give(task: &impl CallingThread, handle: usize) -> Result<usize> {
         .ok_or(Errno::EINVAL)
 }
 
+/// Serves `IPC_RECEIVE`. A call that the thread has not answered yet is failed first.
 pub fn receive(task: &mut impl CallingThread, endpoint: usize, message: VirtAddr) -> Result<usize> {
     let endpoint = to_receive(task, endpoint)?;
     task.state_mut().reply = None;
@@ -104,6 +113,7 @@ pub fn receive(task: &mut impl CallingThread, endpoint: usize, message: VirtAddr
     accept(task, &buffer, reply, message)
 }
 
+/// Serves `IPC_REPLY`: answers the last call that the thread received.
 pub fn reply(task: &mut impl CallingThread, message: VirtAddr) -> Result<usize> {
     let mut buffer = Message::default();
     read_signed(task, message, &mut buffer)?;
@@ -111,6 +121,7 @@ pub fn reply(task: &mut impl CallingThread, message: VirtAddr) -> Result<usize> 
     Ok(0)
 }
 
+/// Serves `IPC_REPLY_RECEIVE`, with which a server hands its CPU straight to the caller.
 pub fn reply_and_receive(
     task: &mut impl CallingThread,
     endpoint: usize,

@@ -29,6 +29,7 @@ use self::errno::{Errno, Result};
 pub use self::miss::{Unresolved, serve_miss};
 pub use self::upcall::upcall_answer;
 
+/// Serves call `number`. `None` if this crate has no such call.
 #[inline]
 pub fn dispatch(
     task: &mut impl CallingThread,
@@ -60,7 +61,7 @@ pub fn dispatch(
         REGION_FLUSH => region::flush(task, first, VirtAddr(second), third),
         REGION_INSERT_HINT => region::insert_hint(task, [first, second, third, fourth]),
         REGION_LOOK_UP_HINT => region::look_up_hint(task, [first, second, third]),
-        // An upcall's own never gets here.
+        // This call is valid only in an upcall, and there it is caught before the dispatch.
         UPCALL_RETURN => Err(Errno::EINVAL),
         MEMORY_POLICY => set_policy(task, first),
         ZYGOTE_BEGIN => task.space().begin_zygote().map(|()| 0).map_err(Errno::from),
@@ -82,7 +83,7 @@ fn set_policy(task: &impl CallingThread, bits: usize) -> Result<usize> {
     Ok(previous.bits())
 }
 
-/// 0 stands for no deadline.
+/// The deadline that is `timeout` milliseconds from now. A timeout of 0 means no deadline.
 #[inline]
 fn deadline_after_ms(timeout: u64) -> Option<u64> {
     (timeout > 0).then(|| time::now().saturating_add(timeout.saturating_mul(MILLISECOND)))

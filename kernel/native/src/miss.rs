@@ -37,7 +37,8 @@ fn asker(thread: &Thread) -> Asker {
     Asker(core::ptr::from_ref(thread).addr())
 }
 
-/// The thread whose miss this one may be answering.
+/// The thread whose miss `task` may be answering: itself in an upcall, or else the caller that it
+/// owes a reply.
 pub fn translating_for(task: &impl CallingThread) -> Option<Asker> {
     if task.state().in_upcall {
         Some(asker(task.thread()))
@@ -46,17 +47,20 @@ pub fn translating_for(task: &impl CallingThread) -> Option<Asker> {
     }
 }
 
-/// Gives the verdict on the fault, which is never another miss.
+/// Asks the translator of `region` about `fault`, and acts on the answer. The verdict is never
+/// another miss.
 pub fn serve_miss(
     task: &mut impl CallingThread,
     region: &Arc<Region>,
     fault: PageFault,
 ) -> Result<Verdict, Unresolved> {
-    // A translator that keeps answering without inserting must not keep a kernel copy from dying.
+    // Signals are checked first, or a translator that keeps answering without inserting could keep
+    // a thread in a kernel copy from ever dying.
     if task.thread().is_interrupted() {
         return Err(Unresolved::Interrupted);
     }
-    // Others may be waiting for the lock. `fs::staging` asks again once it has been released.
+    // Others may be waiting for the mutex, so its holder must not wait for a translator. The
+    // transfer asks again once the mutex has been released.
     if task.holds_mutex() {
         return Err(Unresolved::Bus);
     }
@@ -102,7 +106,8 @@ fn ask_server(
     };
     let mut message = Message { sender: FROM_KERNEL, words: miss.to_words() };
     let patience = vm().settings.get(Setting::DvmtTimeoutMillis).into();
-    // Signals wait, or each would throw the answer away and set a new deadline.
+    // Signals that are not fatal wait until the call is over. Otherwise each would throw the answer
+    // away and set a new deadline.
     let mut postponed = false;
     let outcome =
         server.call_with_interrupt_handler(&mut message, deadline_after_ms(patience), || {

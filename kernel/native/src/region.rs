@@ -15,11 +15,13 @@ use crate::token::rights;
 
 const USER_END: VirtAddr = <Native as Mmu>::Format::USER_END;
 
-/// An address outside the region is the caller's mistake, and no shortage.
+/// The error number for a region's refusal. An address outside the region is the caller's mistake,
+/// and must not look like a shortage.
 fn refusal(error: Error) -> Errno {
     if error == Error::Unmapped { Errno::EINVAL } else { error.into() }
 }
 
+/// Serves `REGION_CREATE`: maps a region whose misses go to a server.
 pub fn create(
     task: &mut impl CallingThread,
     [token, endpoint, len, base]: [usize; 4],
@@ -28,6 +30,7 @@ pub fn create(
     map(task, token, Translator::Server(endpoint), len, VirtAddr(base))
 }
 
+/// Serves `REGION_CREATE_UPCALL`: maps a region whose misses the faulting thread answers itself.
 pub fn create_with_upcall(task: &mut impl CallingThread, arguments: [usize; 6]) -> Result<usize> {
     let [token, entry, len, base, context, flags] = arguments;
     if flags & !UPCALL_INTEGER_ONLY != 0 || VirtAddr(entry) >= USER_END {
@@ -54,6 +57,7 @@ fn map(
     handle.inspect_err(|_| _ = task.space().unmap(VirtRange::new(start, len)))
 }
 
+/// Serves `REGION_INSERT`: adds `count` translations to the region's TLB.
 pub fn insert(
     task: &mut impl CallingThread,
     region: usize,
@@ -76,6 +80,7 @@ pub fn insert(
     Ok(0)
 }
 
+/// Serves `REGION_FLUSH`: removes the translations of a range.
 pub fn flush(
     task: &impl CallingThread,
     region: usize,
@@ -87,6 +92,7 @@ pub fn flush(
     Ok(0)
 }
 
+/// Serves `REGION_INSERT_HINT`.
 pub fn insert_hint(
     task: &mut impl CallingThread,
     [region, address, level, name]: [usize; 4],
@@ -97,6 +103,7 @@ pub fn insert_hint(
     Ok(0)
 }
 
+/// Serves `REGION_LOOK_UP_HINT`. It returns the hint's level, or 0 if there is none.
 pub fn look_up_hint(
     task: &mut impl CallingThread,
     [region, address, name]: [usize; 3],

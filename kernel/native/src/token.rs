@@ -18,23 +18,28 @@ fn rights_or_none(bits: u64) -> Result<Rights> {
     u8::try_from(bits).ok().and_then(Rights::from_bits).ok_or(Errno::EINVAL)
 }
 
+/// Decodes the rights that a program gave. `EINVAL` if there are none, or unknown ones.
 pub fn rights(bits: u64) -> Result<Rights> {
     Some(rights_or_none(bits)?).filter(|rights| !rights.is_empty()).ok_or(Errno::EINVAL)
 }
 
+/// Serves `TOKEN_CREATE`: makes an empty pool of frames, and the token that owns it.
 pub fn create(task: &impl CallingThread, bits: u64) -> Result<usize> {
     task.insert_handle(Handle::Token(Token::new(rights(bits)?)?))
 }
 
+/// Serves `TOKEN_DERIVE`: makes another token for the same pool.
 pub fn derive(task: &impl CallingThread, token: usize, bits: u64) -> Result<usize> {
     task.insert_handle(Handle::Token(task.token(token)?.derive(rights(bits)?)?))
 }
 
+/// Serves `TOKEN_NARROW`: takes rights away from a token.
 pub fn narrow(task: &impl CallingThread, token: usize, bits: u64) -> Result<usize> {
     task.token(token)?.narrow(rights_or_none(bits)?);
     Ok(0)
 }
 
+/// Serves `TOKEN_GRANT`: adds frames to the pool, and stores the name of the first.
 pub fn grant(
     task: &mut impl CallingThread,
     token: usize,
@@ -47,6 +52,7 @@ pub fn grant(
     task.write(name, &first).inspect_err(|_| _ = token.revoke(first, pages)).map(|()| 0)
 }
 
+/// Serves `TOKEN_REVOKE`: takes frames out of the pool.
 pub fn revoke(
     task: &mut impl CallingThread,
     token: usize,
@@ -58,6 +64,7 @@ pub fn revoke(
     Ok(0)
 }
 
+/// Serves `TOKEN_LOAD`: reads one word of a frame.
 pub fn load(
     task: &mut impl CallingThread,
     [token, name, offset, word]: [usize; 4],
@@ -67,6 +74,7 @@ pub fn load(
     task.write(VirtAddr(word), &value).map(|()| 0)
 }
 
+/// Serves `TOKEN_INSPECT`: stores each frame's marks, and clears those in `clear`.
 pub fn inspect(
     task: &mut impl CallingThread,
     [token, name, pages, to, clear]: [usize; 5],
@@ -87,6 +95,7 @@ pub fn inspect(
     Ok(0)
 }
 
+/// Serves `TOKEN_AWAIT_NOTICE`: waits until the kernel asks the pool's owner for memory.
 pub fn await_notice(task: &impl CallingThread, token: usize, timeout_ms: u64) -> Result<usize> {
     let token = task.token(token)?;
     let notice = || token.notice(time::now()).transpose();
@@ -94,7 +103,8 @@ pub fn await_notice(task: &impl CallingThread, token: usize, timeout_ms: u64) ->
     Ok(waited.map_err(|error| Errno::from(error).without_restart())??)
 }
 
-/// As with `write`, an error is reported only if nothing has been done.
+/// Swaps out the named frames, and returns how many. As with `write`, an error is reported only if
+/// nothing has been done.
 pub fn evict(
     task: &mut impl CallingThread,
     token: usize,

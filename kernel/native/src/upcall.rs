@@ -1,8 +1,8 @@
 //! Upcalls: a thread that misses runs the translator itself.
 //!
 //! To the kernel, an upcall is a function call. It keeps the thread's registers on its own stack,
-//! and serves the translator's traps until that answers. So a system call can make one in the middle
-//! of a copy, and nothing that the translator does can damage the state that it returns to.
+//! and serves the translator's traps until that answers. So a system call can make one in the
+//! middle of a copy, and nothing that the translator does can damage the state that it returns to.
 //!
 //! - Upcalls do not nest, which bounds the kernel's stack.
 //! - A fault that would raise a signal ends the upcall, and the access that missed gets `SIGBUS`.
@@ -54,7 +54,8 @@ pub fn upcall_answer(registers: &Registers, trap: Trap) -> Option<Answer> {
     returns.then(|| Answer::from_words(registers.syscall_arguments().map(|word| word as u64)))
 }
 
-/// Enters user mode. Most translators answer with their first trap, and the personality serves the rest.
+/// Enters user mode. Most translators answer with their first trap, and the personality serves the
+/// rest.
 #[inline]
 fn run(task: &mut impl CallingThread) -> Outcome {
     let trap = task.registers().run();

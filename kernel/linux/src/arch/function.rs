@@ -4,7 +4,8 @@ use pagoda_hal::VirtAddr;
 
 use super::{RED_ZONE, Registers};
 
-/// The function has nowhere to return to.
+/// Points `registers` at the function `entry`, with three arguments. It has no return address, so
+/// it must leave by a system call.
 #[inline]
 pub fn enter_function(registers: &mut Registers, entry: VirtAddr, arguments: [usize; 3]) {
     let sp = pagoda_hal::UserContext::sp(registers).0.wrapping_sub(RED_ZONE) & !15;
@@ -13,7 +14,8 @@ pub fn enter_function(registers: &mut Registers, entry: VirtAddr, arguments: [us
         [registers.rdi, registers.rsi, registers.rdx] = arguments;
         (registers.rip, registers.rsp) = (entry.0, sp.wrapping_sub(size_of::<usize>()));
         registers.clear_flags_for_handler();
-        // These allow SYSRET, which is quicker than IRET.
+        // With these two registers equal to RIP and RFLAGS, the kernel can return by SYSRET, which
+        // is quicker than IRET.
         (registers.rcx, registers.r11) = (registers.rip, registers.rflags);
     }
     #[cfg(target_arch = "aarch64")]

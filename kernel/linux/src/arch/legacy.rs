@@ -10,6 +10,7 @@ use crate::task::Task;
 use crate::vfs::path::CWD;
 use crate::vfs::table;
 
+/// Serves one of the older file calls. `None` if `number` is not one.
 pub fn file_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<usize>> {
     let [a, b, c, d, e, _] = args;
     let (first, second) = (UserPath(CWD, a), UserPath(CWD, b));

@@ -1,4 +1,5 @@
-//! The parts of Linux's ABI that differ between architectures. Each has a folder with the same files:
+//! The parts of Linux's ABI that differ between architectures. Each has a folder with the same
+//! files:
 //!
 //! | file | holds |
 //! |---|---|
@@ -7,8 +8,8 @@
 //! | `stat.rs` | the layout of `struct stat` |
 //! | `calls.rs` | the calls that only this architecture has, or whose arguments it orders its own way |
 //!
-//! `calls.rs`, and `legacy.rs` which two architectures share, use the handlers of `crate::calls`. So
-//! they are compiled as part of that module, and nothing else here depends on it.
+//! `calls.rs`, and `legacy.rs` which two architectures share, use the handlers of `crate::calls`.
+//! So they are compiled as part of that module, and nothing else here depends on it.
 
 #[cfg(target_arch = "aarch64")]
 mod aarch64;
@@ -75,7 +76,8 @@ pub fn push_signal_frame(
     write_signal_frame(task, handler, room.end, mask, stack)
 }
 
-/// What a signal frame records of a fault that the hardware raised.
+/// The address that a signal frame records, if `info` describes a memory fault that the hardware
+/// raised.
 fn fault_address(info: &SigInfo) -> Option<usize> {
     let is_fault = (1..linux::SI_KERNEL as i32).contains(&info.code)
         && [Signal::SEGV, Signal::BUS].contains(&info.signal());

@@ -50,7 +50,8 @@ pub fn futex(task: &mut Task, arguments: [usize; 6]) -> Result<usize> {
             wait(task, (address, key), value, bitset, deadline)
         }
         FUTEX_WAKE | FUTEX_WAKE_BITSET => Ok(wake_some(key, value)),
-        // A thread that starts to wait between the change and the waking has seen the change.
+        // No lock covers both the change and the waking. That is safe, because a thread that starts
+        // to wait between them has seen the change.
         FUTEX_WAKE_OP => {
             let second = Key::of(task, VirtAddr(second_address), private)?;
             let both = operate(task, VirtAddr(second_address), third_value)?;

@@ -1,8 +1,8 @@
 //! The system calls: the loop that serves a thread's traps, the dispatch, and every handler.
 //!
-//! A handler is `fn name(task: &mut Task, ...) -> Result<usize>`. It checks the arguments, copies to
-//! and from user memory, and leaves the rest to the objects in the layers below. Start reading at
-//! [`trap`], which calls [`dispatch`].
+//! A handler is `fn name(task: &mut Task, ...) -> Result<usize>`. It checks the arguments, copies
+//! to and from user memory, and leaves the rest to the objects in the layers below. Start reading
+//! at [`trap`], which calls [`dispatch`].
 
 mod files;
 mod futex;
@@ -35,7 +35,8 @@ use crate::errno::Result;
 use crate::task::Task;
 use crate::unsupported::unknown_call;
 
-/// The calls that only read a number are answered in the trap loop itself.
+/// Serves the system call that the registers describe. Calls that only read a number are answered
+/// here, so that they are inlined into the trap loop.
 #[inline(always)]
 #[expect(non_upper_case_globals, reason = "Linux's names")]
 pub fn dispatch(task: &mut Task) -> Result<usize> {
@@ -60,7 +61,8 @@ fn dispatch_with_arguments(task: &mut Task, number: u32) -> Result<usize> {
     result.unwrap_or_else(|| Err(unknown_call(task, wide)))
 }
 
-/// The calls that every architecture has in one form. `own::dispatch` has the others, such as `clone`.
+/// The calls that every architecture has in one form. `own::dispatch` has the others, such as
+/// `clone`.
 #[inline]
 pub fn common_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<Result<usize>> {
     memory::dispatch(task, number, arguments)

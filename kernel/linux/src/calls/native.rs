@@ -1,8 +1,8 @@
 //! The bridge to Pagoda's own calls, which `pagoda_native` serves.
 //!
-//! This gives that crate what it needs of a thread. It also has the two parts of the job that depend
-//! on Linux: the signals and calls of a translator that runs as an upcall, and naming processes for a
-//! trace.
+//! This gives that crate what it needs of a thread. It also has the two parts of the job that
+//! depend on Linux: the signals and calls of a translator that runs as an upcall, and naming
+//! processes for a trace.
 
 use alloc::sync::Arc;
 use core::mem::take;
@@ -130,7 +130,8 @@ fn block_handlers(task: &Task) -> SigSet {
     group.set_mask(task.tid, mask)
 }
 
-/// The call that missed may be an `exec` that counts on being the only thread, in the same program.
+/// True for the calls that an upcall may not make. The call that missed may be an `exec` that
+/// counts on being the only thread, in the same program.
 fn is_forbidden(number: usize) -> bool {
     // Linux ignores the register's upper half.
     let name = Some(number as u32 as usize).filter(|&it| it < BASE).and_then(call_name);

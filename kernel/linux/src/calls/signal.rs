@@ -16,7 +16,8 @@ use crate::signal::{Action, AltStack, SigInfo, SigSet, Signal, check_set_size};
 use crate::task::Task;
 use crate::user::UserAccess;
 
-/// A program learns that a flag is unknown by reading its action back.
+/// The flags that `sigaction` keeps. A program learns that a flag is unknown by reading its action
+/// back.
 const KNOWN_FLAGS: u32 = SA_NOCLDSTOP
     | SA_NOCLDWAIT
     | SA_SIGINFO
@@ -120,7 +121,8 @@ pub fn sigtimedwait(
     let mut group = task.process.thread_group.lock();
     group.member(task.tid).awaited = SigSet::EMPTY;
     let outcome = outcome.or_else(|error| group.take(task.tid, wanted).ok_or(error));
-    // Senders may have picked this thread for more than the one that it takes.
+    // Senders may have picked this thread for several signals, and it takes only one. The rest need
+    // another thread.
     group.retarget_pending(wanted);
     drop(group);
 
@@ -212,7 +214,7 @@ pub fn sigqueue(
     let info = task.read::<SigInfo>(info)?;
     let pid = if tid.is_some() { positive(pid)? } else { positive(pid).or(Err(Errno::ESRCH))? };
     let tid = tid.map(positive).transpose()?;
-    // Only to itself may a program pose as the kernel or as `kill`.
+    // A program may pose as the kernel, or as `kill`, only when it signals itself.
     if (info.code >= 0 || info.code == SI_TKILL) && tid.unwrap_or(pid) != task.tid {
         return Err(Errno::EPERM);
     }
@@ -229,7 +231,8 @@ pub fn sigreturn(
         Ok(SavedSignalState { mask, stack }) => {
             task.set_signal_mask(mask);
             if let Some(stack) = stack {
-                // This is refused while an outer handler is still on the signal stack, which then stays.
+                // This is refused while an outer handler is still on the signal stack, which then
+                // stays.
                 let _ = task.alt_stack.replace(stack, task.registers.sp());
             }
         }

@@ -50,7 +50,8 @@ struct SystemInfo {
 
 pub fn sysinfo(task: &mut Task, to: VirtAddr) -> Result<usize> {
     let gauges = vm().gauges();
-    // As on Linux, the unit is a page where a word cannot count the bytes.
+    // As on Linux, sizes are in bytes unless they would overflow a word, and then they are in
+    // pages.
     let fits = (gauges.total + gauges.swap_total).checked_mul(PAGE_SIZE).is_some();
     let units_per_page = if fits { PAGE_SIZE } else { 1 };
     let info = SystemInfo {

@@ -109,7 +109,8 @@ impl Clock {
     }
 }
 
-/// The low bits of a negative ID that ask for user time alone, and that stand for no CPU clock.
+/// Two values of a negative clock ID's low bits: one asks for user time alone, and the other is no
+/// CPU clock at all.
 const USER_TIME: i32 = 1;
 
 const NOT_CPU_TIME: i32 = 3;

@@ -47,6 +47,7 @@ impl Task {
         }
     }
 
+    /// Serves the system call that the registers describe, and stores its result in them.
     #[inline]
     pub fn serve_call(&mut self) {
         match dispatch(self) {
@@ -56,12 +57,16 @@ impl Task {
         self.resumed_at = self.registers.pc().0;
     }
 
+    /// Passes an interrupt to the scheduler, and says whether its time counts as user or system
+    /// time.
+    ///
     /// The kernel masks interrupts, so a tick that falls due there arrives as the program is about
     /// to resume. It counts as system time if the program is still where the kernel left it.
     pub fn serve_interrupt(&mut self, interrupt: Interrupt) {
         let held_off = [self.registers.pc().0, self.progress()].contains(&self.resumed_at);
         if interrupt == Interrupt::Timer {
-            // A loop may be at the same place at every tick.
+            // A loop may be at the same place at every tick, so only the first tick there counts as
+            // system time.
             self.resumed_at = 0;
         }
         sched::on_interrupt(interrupt, if held_off { Mode::System } else { Mode::User });
@@ -110,6 +115,7 @@ impl Task {
         self.registers.set_syscall_result(error.to_result());
     }
 
+    /// Resolves a page fault, or raises the signal for it.
     fn serve_fault(&mut self, fault: PageFault) {
         self.resumed_at = self.progress();
         let (signal, code) = match fault::resolve(self, fault) {
@@ -147,8 +153,8 @@ fn repeat_if_short(task: &mut Task, error: Errno) -> Result<usize> {
     shortage::retry(task, Remedy::Evict, |task| {
         let outcome = if attempts == 0 { Err(error) } else { dispatch(task) };
         attempts += 1;
-        // These errors also report holes and limits, which no eviction mends. So a call ran short only
-        // if the allocator has failed since the last such error.
+        // These errors also report holes and limits, which no eviction mends. So a call ran short
+        // only if the allocator has failed since the last such error.
         let shortages = frames().shortages();
         let ran_short = attempts <= CALL_ATTEMPTS
             && matches!(outcome, Err(Errno::ENOMEM | Errno::ENOSPC))

@@ -33,7 +33,7 @@ pub struct Loaded {
     pub header_count: usize,
     pub interpreter: Option<Vec<u8>>,
     pub wants_executable_stack: bool,
-    /// What the file supplies of its executable segments, and of its last segment.
+    /// The addresses that the file fills: of its executable segments, and of its last segment.
     pub code: VirtRange,
     pub data: VirtRange,
     pub end: VirtAddr,
@@ -77,7 +77,8 @@ impl Segment {
                 Mapping::private(file.clone(), self.offset / PAGE_SIZE as u64, self.rights);
             space.map(Placement::Replace(start), page_above(data_end) - start, mapping)?;
             start = page_above(data_end);
-            // The rest of the last page shows whatever follows in the file.
+            // The rest of the last page would show whatever follows in the file, but must read as
+            // zero.
             if self.memory.len() > self.file_bytes && self.rights.contains(Rights::WRITE) {
                 static ZEROS: [u8; PAGE_SIZE] = [0; _];
                 write(space, data_end, &ZEROS[..start - data_end])?;
@@ -99,7 +100,8 @@ fn page_above(address: VirtAddr) -> VirtAddr {
     VirtAddr(address.0.next_multiple_of(PAGE_SIZE))
 }
 
-/// A zygote's program, if it can move, goes among the libraries.
+/// Maps the main program, and starts the heap after it. A zygote's program goes among the libraries
+/// if it is position-independent.
 pub fn load_program(space: &Space, file: &Arc<Object>, is_zygote: bool) -> Result<Loaded> {
     let placement = if is_zygote { Placement::Anywhere } else { Placement::Exactly(PROGRAM_BASE) };
     let program = load(space, file, placement)?;
@@ -107,12 +109,14 @@ pub fn load_program(space: &Space, file: &Arc<Object>, is_zygote: bool) -> Resul
     Ok(program)
 }
 
+/// Maps a program's dynamic linker wherever there is room.
 pub fn load_interpreter(space: &Space, file: &Arc<Object>) -> Result<Loaded> {
     load(space, file, Placement::Anywhere)
         .map_err(|error| if error == Errno::ENOEXEC { Errno::ELIBBAD } else { error })
 }
 
-/// `placement` is for a file that is position-independent.
+/// Checks an ELF file and maps its segments. `placement` applies only if it is
+/// position-independent.
 fn load(space: &Space, file: &Arc<Object>, placement: Placement) -> Result<Loaded> {
     let header = read_file(file, 0, size_of::<ElfHeader>())?;
     let header = ElfHeader::parse(&*header).or(Err(Errno::ENOEXEC))?;

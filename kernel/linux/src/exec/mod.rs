@@ -1,4 +1,4 @@
-//! `execve`.
+//! Replacing a process's program, as `execve` does.
 //!
 //! The new address space is built whole beside the old one, so every error leaves the caller as
 //! it was. Only then are the other threads ended and the spaces exchanged.
@@ -27,6 +27,7 @@ use crate::task::{SpaceUsers, Task, files, stack_growth};
 const MAX_SCRIPTS: usize = 4;
 const SCRIPT_LINE: usize = 256;
 
+/// Replaces the caller's program with the one at `path`. An error leaves the caller as it was.
 pub fn execute(
     task: &mut Task,
     path: &[u8],
@@ -42,7 +43,7 @@ pub fn execute(
     let stack_limit = task.process.limit(RLIMIT_STACK);
     space.set_stack_area(stack_growth::area(stack_limit));
     if task.process.pid == INIT {
-        // A failed swap device must not end the machine.
+        // Init is never swapped out, so that a failed swap device cannot end the machine.
         space.keep_resident();
     }
     if task.zygote_on_exec {
@@ -59,13 +60,14 @@ pub fn execute(
     let registers =
         Registers::new(interpreter.map_or(program.entry, |it| it.entry), addresses.stack);
 
-    // Whoever else uses the table must not see descriptors close.
+    // A shared descriptor table is copied, since its other users must not see descriptors close.
     let copy = task.files.is_shared().then(|| task.files.duplicate()).transpose()?;
     headroom()?;
     let program = Arc::new(Program { executable, arguments: arguments.into_bytes(), addresses });
 
     task.end_other_threads()?;
-    // If it was only those threads', the table itself is kept, and with it the file locks.
+    // If only the threads that have just ended shared the table, the copy is not needed. Keeping
+    // the table keeps its file locks.
     let copy = copy.filter(|_| task.files.is_shared());
     task.set_files(copy.unwrap_or_else(|| task.files.share()));
     let name = Name::new(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
@@ -95,7 +97,7 @@ fn follow_scripts(
     follow_scripts(task, interpreter, arguments, scripts_left.checked_sub(1).ok_or(Errno::ELOOP)?)
 }
 
-/// `ENOEXEC` if the file is too short.
+/// Reads `len` bytes of `file` from `offset`. `ENOEXEC` if the file is too short.
 fn read_file(file: &Object, offset: u64, len: usize) -> Result<Vec<u8>> {
     const PAGE: u64 = pagoda_hal::PAGE_SIZE as u64;
     offset.checked_add(len as u64).filter(|&end| end <= file.len()).ok_or(Errno::ENOEXEC)?;
@@ -132,10 +134,11 @@ impl Task {
         })?;
         let mut group = self.process.thread_group.lock();
         group.in_exec = false;
-        // A sender may have picked one of the threads that have gone.
+        // A sender may have picked one of the threads that have gone to take its signal.
         group.retarget_pending(!SigSet::EMPTY);
         drop(group);
-        // Its locks are held under the old ID.
+        // The thread's robust futexes are held under its old ID, so they are released before that
+        // changes.
         self.release_memory();
 
         let mut table = TABLE.lock();

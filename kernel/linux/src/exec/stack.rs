@@ -61,14 +61,17 @@ impl Strings {
         Ok(strings)
     }
 
+    /// True if there are no strings.
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
 
+    /// The stack that the strings and their pointers take.
     pub fn stack_bytes(&self) -> usize {
         self.bytes.len() + self.count * WORD
     }
 
+    /// The strings end to end, each followed by a zero.
     pub fn into_bytes(self) -> Vec<u8> {
         self.bytes
     }
@@ -98,7 +101,8 @@ impl Strings {
     }
 }
 
-/// Writes to a space that is being built. A file can be truncated under it.
+/// Writes to an address space that is being built. It gives `ENOEXEC` if the file behind the page
+/// has been truncated meanwhile.
 pub fn write(space: &Space, to: VirtAddr, bytes: &[u8]) -> Result<()> {
     space.write(to, bytes).map_err(|error| match error {
         FaultError::OutOfMemory => Errno::ENOMEM,
@@ -125,7 +129,7 @@ pub fn build(
     let mapping = Mapping::anonymous(rights).role(Role::Stack);
     space.map(Placement::Exactly(STACK.end - size), size, mapping)?;
 
-    // The stack is zero at first, so a gap ends a string.
+    // A new stack is all zeros, so leaving a gap of one byte after a string terminates it.
     let mut top = STACK.end - WORD;
     let mut push = |bytes: &[u8], gap: usize| {
         top = top - bytes.len() - gap;

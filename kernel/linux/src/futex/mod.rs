@@ -1,8 +1,9 @@
-//! Futexes.
+//! Futexes: sleeping until another thread changes a word of user memory and says so.
 //!
 //! Waiters are listed in buckets, by the hash of their word's key. A waiter reads the word and
 //! joins the list in one hold of the bucket's lock, so a waker that has changed the word finds it.
-//! That read takes no fault: a missing page is brought in with the lock released, and it starts over.
+//! That read takes no fault: a missing page is brought in with the lock released, and it starts
+//! over.
 //!
 //! A waiter's `key` says which bucket has it, and is `None` once it has been woken. It changes only
 //! under that bucket's lock. Two buckets are locked in ascending order.
@@ -27,6 +28,7 @@ use crate::user::{USER_END, UserAccess};
 
 const BUCKET_BITS: u32 = 8;
 
+/// What identifies a futex: its address in one address space, or its place in shared memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Key {
     Private { space: u64, address: VirtAddr },
@@ -47,6 +49,8 @@ static BUCKETS: [Lock<Bucket>; 1 << BUCKET_BITS] =
     [const { Lock::new(LinkedList::new(Waiters::NEW)) }; _];
 
 impl Key {
+    /// The key of the word at `address`. `private` is the program's promise that no other process
+    /// uses it.
     pub fn of(task: &mut Task, address: VirtAddr, private: bool) -> Result<Self> {
         if !address.0.is_multiple_of(size_of::<u32>()) {
             return Err(Errno::EINVAL);
@@ -128,13 +132,15 @@ fn wake(bucket: &mut Bucket, key: Key, count: usize, bitset: u32) -> usize {
 fn withdraw(waiter: &Waiter) -> bool {
     loop {
         let Some(key) = *waiter.key.lock() else { return false };
-        // It is not there if it has just been woken or requeued.
+        // The waiter is not in this bucket if it has just been woken or requeued, and then the loop
+        // looks again.
         if remove(&mut BUCKETS[key.bucket()].lock(), 1, |it| ptr::eq(it, waiter), drop) == 1 {
             return true;
         }
     }
 }
 
+/// Sleeps until it is woken, provided that the word at `address` still holds `expected`.
 pub fn wait(
     task: &mut Task,
     (address, key): (VirtAddr, Key),
@@ -156,6 +162,7 @@ pub fn wait(
     }
 }
 
+/// Wakes up to `wakes` waiters of `from`, and moves up to `moves` more to `to`. Returns the sum.
 pub fn requeue(
     task: &mut Task,
     (address, from): (VirtAddr, Key),
@@ -184,7 +191,8 @@ pub fn requeue(
     Ok(woken + moved)
 }
 
-/// Changes the word at `address` as `encoded` says, and tests what it held.
+/// Performs the operation of `FUTEX_WAKE_OP`: changes the word at `address` as `encoded` says, and
+/// returns the result of comparing its old value.
 pub fn operate(task: &mut Task, address: VirtAddr, encoded: u32) -> Result<bool> {
     let signed_field = |shift: u32| ((encoded << (20 - shift)) as i32) >> 20;
     let (operand, comparand) = (signed_field(12) as u32, signed_field(0));

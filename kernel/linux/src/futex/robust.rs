@@ -1,6 +1,6 @@
 //! Robust futexes: the locks that a thread holds as it ends are marked, and a waiter is woken.
 //!
-//! The C library keeps the list of them in user memory, so every link is only a claim.
+//! The C library keeps the list of them in user memory, so every link may be forged.
 
 use linux_raw_sys::general::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS, ROBUST_LIST_LIMIT};
 use pagoda_core::Native;
@@ -16,17 +16,19 @@ use crate::user::UserAccess;
 /// The lowest bit of a link says that its lock inherits priority.
 const LINK_MASK: usize = !1;
 
+/// `struct robust_list_head`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub struct Head {
     first: usize,
-    /// From a link to its lock's word.
+    /// The distance in bytes from a link to its lock's futex word.
     offset: isize,
     /// A lock that is being taken or released, and may or may not be listed.
     pending: usize,
 }
 
-/// Stops at the first bad address.
+/// Marks every lock on the thread's robust list as having lost its owner. It stops at the first bad
+/// address.
 pub fn release_locks(task: &mut Task) -> Result<()> {
     let list = core::mem::take(&mut task.robust_list);
     let Some(head) = task.read_optional::<Head>(list)? else { return Ok(()) };
@@ -36,7 +38,8 @@ pub fn release_locks(task: &mut Task) -> Result<()> {
         if link == list.0 {
             break;
         }
-        // The next owner may free the lock at once.
+        // The next link is read before the lock is released, since its next owner may free it at
+        // once.
         let next = task.read::<usize>(VirtAddr(link))? & LINK_MASK;
         if link != pending {
             release(task, word(link))?;
@@ -45,7 +48,7 @@ pub fn release_locks(task: &mut Task) -> Result<()> {
     }
     if pending != 0 {
         release(task, word(pending))?;
-        // It may have ended between unlocking and waking.
+        // The thread may have ended between unlocking and waking, so a waiter is woken regardless.
         futex::wake_one(task, word(pending));
     }
     Ok(())

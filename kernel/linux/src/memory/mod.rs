@@ -6,6 +6,7 @@ use pagoda_core::{Kernel, Space};
 use pagoda_hal::{VirtAddr, VirtRange};
 use pagoda_vm::Mapping;
 
+/// The mapping that covers `address`, if there is one.
 pub fn mapping_at(space: &Space, address: VirtAddr) -> Option<Mapping<Kernel>> {
     space.mapping_from(address).filter(|(range, _)| range.contains(address)).map(|it| it.1)
 }

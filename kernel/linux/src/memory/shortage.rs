@@ -1,8 +1,9 @@
 //! The one place that decides what happens when memory runs out.
 //!
-//! By the time that `pagoda_vm` reports a shortage, it has drained its epochs and reservations. What is
-//! left is to wait for pages to be swapped out, and last of all to kill a process. Everything that
-//! tries again after a shortage does so through [`retry`], and says how far that may go:
+//! By the time that `pagoda_vm` reports a shortage, it has drained its epochs and reservations.
+//! What is left is to wait for pages to be swapped out, and last of all to kill a process.
+//! Everything that tries again after a shortage does so through [`retry`], and says how far that
+//! may go:
 //!
 //! | who | remedy | why |
 //! |---|---|---|
@@ -72,7 +73,8 @@ fn find_memory(task: &mut (impl Caller + ?Sized), remedy: Remedy, patience: &mut
         Remedy::EvictOrKill => match reclaim::wait_for_memory() {
             Ok(true) => true,
             Ok(false) => {
-                // Memory may have been freed since the fault failed, or be free but in too small pieces.
+                // Memory may have been freed since the fault failed, or be free but in too small
+                // pieces.
                 *patience = patience.saturating_sub(1);
                 if frames().pressure() >= Pressure::BelowMin || *patience == 0 {
                     task.kill_largest_process();

@@ -31,6 +31,7 @@ const EPHEMERAL_PORTS: Range<u16> = 32768..61000;
 
 static OWNERS: Lock<BTreeMap<Key, Weak<SocketEnd>>> = Lock::new(BTreeMap::new());
 
+/// The name of a socket.
 #[derive(Clone)]
 pub enum Address {
     Tcp(SocketAddrV4),
@@ -46,7 +47,7 @@ enum Key {
     Inode(u64),
 }
 
-/// Keeps an address taken.
+/// A socket's hold on its address. Dropping it frees the address.
 pub struct Binding(Key);
 
 impl Binding {
@@ -78,6 +79,7 @@ fn is_local(ip: &Ipv4Addr) -> bool {
 impl Address {
     pub const ANY: Self = Self::Tcp(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0));
 
+    /// Reads a `sockaddr` of `len` bytes from user memory.
     pub fn read(task: &mut Task, is_tcp: bool, from: usize, len: u32) -> Result<Self> {
         let mut bytes = [0; MAX_BYTES];
         let bytes = bytes.get_mut(..len as usize).ok_or(Errno::EINVAL)?;
@@ -130,6 +132,7 @@ impl Address {
         }
     }
 
+    /// True if a socket that listens on this address accepts connections to `called`.
     pub fn answers_to(&self, called: &Self) -> bool {
         let (Self::Tcp(own), Self::Tcp(called)) = (self, called) else { return true };
         own.ip().is_unspecified() || own.ip() == called.ip()

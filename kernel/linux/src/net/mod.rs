@@ -1,8 +1,8 @@
 //! Stream sockets within the machine: Unix sockets, and TCP on the loopback addresses.
 //!
-//! There are no packets. A connection is two [`SocketEnd`]s, each of which puts data straight into the
-//! other's inbox. An end has one lock, and nobody holds two. Ends refer to each other strongly;
-//! closing one lets go of its peer, which breaks the cycle.
+//! There are no packets. A connection is two [`SocketEnd`]s, each of which puts data straight into
+//! the other's receive queue. An end has one lock, and nobody holds two. Ends refer to each other
+//! strongly; closing one lets go of its peer, which breaks the cycle.
 
 pub mod address;
 pub mod options;
@@ -27,39 +27,44 @@ use crate::vfs::poll_waker::PollWaker;
 /// Connections that may wait for `accept`.
 const MAX_BACKLOG: usize = 4096;
 
-/// What a descriptor holds. Dropping it closes the end.
+/// The stream that an open socket's file holds. Dropping it closes the end.
 pub struct Socket(pub Arc<SocketEnd>);
 
+/// One socket: an end of a connection, a listener, or neither yet.
 pub struct SocketEnd {
     pub is_tcp: bool,
     pub state: Lock<State>,
-    /// Rung for data, room, connections and hang-ups.
+    /// Wakes those who wait for data, room, connections and hang-ups.
     waker: PollWaker,
 }
 
+/// The part of a socket that its lock covers.
 #[derive(Default)]
 pub struct State {
     pub name: Option<Address>,
     pub binding: Option<Binding>,
     pub peer: Option<(Arc<SocketEnd>, Option<Address>)>,
-    /// `accept` has yet to find it a descriptor, and will put it back in the backlog if it cannot.
+    /// True while `accept` is finding this end a descriptor. If it cannot, it puts the end back in
+    /// the backlog, so dropping the file must not close it.
     pub is_being_accepted: bool,
-    /// Present while it listens.
+    /// The connections that wait for `accept`. It is `Some` while the socket listens.
     pub backlog: Option<VecDeque<Arc<SocketEnd>>>,
     receive_queue: ReceiveQueue,
     input_ended: bool,
     output_ended: bool,
     closed: bool,
-    /// Reported once.
+    /// An error that the next call reports, and thereby clears.
     pub error: Option<Errno>,
     pub options: Options,
 }
 
 impl SocketEnd {
+    /// Makes a TCP or Unix socket.
     pub fn new(is_tcp: bool, state: State) -> Result<Arc<Self>> {
         try_arc(Self { is_tcp, state: Lock::new(state), waker: PollWaker::default() })
     }
 
+    /// The other end of the connection, if there is one.
     pub fn peer(&self) -> Option<Arc<Self>> {
         self.state.lock().peer.as_ref().map(|(end, _)| end.clone())
     }
@@ -104,7 +109,7 @@ impl SocketEnd {
         served.state.lock().peer = Some((self.clone(), own_name));
         let queued = listener.enqueue(&served);
         if queued.is_err() {
-            // Another thread may be sending to it already.
+            // Another thread may be sending to the refused end already, so it is marked as closed.
             *served.state.lock() = State { closed: true, ..State::default() };
             self.change(|state| state.peer = None);
         }
@@ -138,6 +143,7 @@ impl SocketEnd {
         true
     }
 
+    /// Ends the socket's input, its output or both, as `shutdown` does.
     pub fn shut_down(&self, input: bool, output: bool) -> Result<()> {
         if input && self.stop_listening() {
             return Ok(());
@@ -160,7 +166,8 @@ impl SocketEnd {
         Ok(())
     }
 
-    /// The peer learns of a reset if this is `abrupt`, or if what it sent was not all read.
+    /// Closes this end. The peer sees a reset if that is `abrupt`, or if what it sent was not all
+    /// read.
     fn close(&self, abrupt: bool) {
         self.stop_listening();
         let closed = State { closed: true, ..State::default() };

@@ -2,13 +2,14 @@
 
 use linux_raw_sys::net::*;
 
-/// An option that is only kept. It concerns packets, of which there are none.
+/// An option whose value is stored but has no effect. It concerns packets, of which there are none.
 pub struct StoredOption {
-    /// Its level and its name.
+    /// The option's level and name.
     pub option: [u32; 2],
     /// Linux's value for a new socket.
     pub default: u32,
-    /// A number runs from 1 to this. Without it, the option is on or off.
+    /// The highest value of a numeric option, whose lowest is 1. `None` for an option that is on or
+    /// off.
     pub most: Option<u32>,
 }
 
@@ -23,20 +24,22 @@ pub const STORED_OPTIONS: [StoredOption; 8] = [
     StoredOption { option: [SOL_TCP, TCP_KEEPCNT], default: 9, most: Some(127) },
 ];
 
+/// A socket's options. A connection inherits its listener's.
 #[derive(Clone, Copy, Default)]
 pub struct Options {
-    /// The values that have been set.
+    /// The value of each of [`STORED_OPTIONS`] that has been set.
     pub stored: [Option<u16>; STORED_OPTIONS.len()],
     /// The seconds of `TCP_DEFER_ACCEPT`. It is a hint too: a server must expect a connection
     /// without data even on Linux, once the time is up.
     pub defer_accept: u32,
-    /// Whether it is on, and the seconds.
+    /// `SO_LINGER`: whether it is on, and its seconds.
     pub linger: [u32; 2],
-    /// In nanoseconds, for receiving and for sending. 0 is for ever.
+    /// The time-outs for receiving and for sending, in nanoseconds. 0 means no time-out.
     pub timeouts: [u64; 2],
 }
 
 impl Options {
+    /// The time-out for sending or for receiving in nanoseconds, if one is set.
     pub fn timeout(&self, sending: bool) -> Option<u64> {
         Some(self.timeouts[usize::from(sending)]).filter(|&timeout| timeout > 0)
     }

@@ -13,21 +13,22 @@ use crate::fallible::try_arc;
 use crate::vfs::open_file::OpenFile;
 
 pub const CAPACITY: usize = 256 << 10;
-/// About what a piece takes of the heap beside its bytes.
+/// About what a chunk takes of the heap beside its bytes.
 const CHUNK_COST: usize = 128;
 
-/// And what a descriptor in flight keeps alive.
+/// About how much of the heap a descriptor in flight keeps alive.
 const FILE_COST: usize = 512;
 
-/// All sockets' data together, which outlives its senders.
+/// Limits the queued data of all sockets together, since it outlives its senders.
 static QUOTA: Quota = Quota::new();
-/// Makes that an eighth of RAM.
+/// Each byte is charged this many times over, which makes the limit an eighth of RAM.
 const WEIGHT: usize = 4;
 
 /// Descriptors on their way to another process.
 pub type Files = Vec<Arc<OpenFile>>;
 
-/// A reader takes a piece out and only then copies it, with no lock held.
+/// Up to a page of one write. A reader takes a chunk out of the queue and only then copies it, with
+/// no lock held.
 pub struct Chunk {
     data: Arc<(Vec<u8>, Charge)>,
     unread: Range<usize>,
@@ -35,6 +36,7 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    /// Charges `bytes` to the quota and takes `files`. `ENOBUFS` if the quota is used up.
     pub fn new(bytes: Vec<u8>, files: &mut Files) -> Result<Self> {
         let cost = WEIGHT * (bytes.len() + CHUNK_COST + files.len() * FILE_COST);
         if cost > QUOTA.left::<Kernel>() {
@@ -44,6 +46,7 @@ impl Chunk {
         Ok(Self { unread, data, files: core::mem::take(files) })
     }
 
+    /// The part of the chunk that has not been read.
     pub fn bytes(&self) -> &[u8] {
         &self.data.0[self.unread.clone()]
     }
@@ -55,6 +58,7 @@ impl Chunk {
     }
 }
 
+/// The chunks that wait to be read, oldest first.
 #[derive(Default)]
 pub struct ReceiveQueue {
     chunks: VecDeque<Chunk>,
@@ -62,16 +66,18 @@ pub struct ReceiveQueue {
 }
 
 impl ReceiveQueue {
+    /// How many bytes are waiting.
     pub fn unread(&self) -> usize {
         self.unread
     }
 
-    /// Each sender may go past the capacity by one piece.
+    /// True if a sender may add a chunk. So each sender can exceed the capacity by one chunk.
     pub fn has_room(&self) -> bool {
         self.unread + self.chunks.len() * CHUNK_COST < CAPACITY
     }
 
-    /// Adds a piece at the end, or gives one back to the front. Its files go only if it does.
+    /// Adds a chunk at the end, or gives one back to the front. If that fails, the chunk keeps its
+    /// files.
     pub fn put(&mut self, chunk: &mut Chunk, at_front: bool) -> Result<()> {
         self.chunks.try_reserve(1)?;
         let chunk = Chunk { files: core::mem::take(&mut chunk.files), ..chunk.part(0, usize::MAX) };
@@ -84,6 +90,7 @@ impl ReceiveQueue {
         Ok(())
     }
 
+    /// Removes up to `most` bytes of the first chunk, with its descriptors.
     pub fn take(&mut self, most: usize) -> Option<Chunk> {
         let first = self.chunks.front_mut()?;
         let chunk = Chunk { files: core::mem::take(&mut first.files), ..first.part(0, most) };
@@ -93,7 +100,7 @@ impl ReceiveQueue {
         Some(chunk)
     }
 
-    /// Up to `most` bytes of the piece that holds byte `skip`, with copies of its descriptors.
+    /// Up to `most` bytes of the chunk that holds byte `skip`, with copies of its descriptors.
     pub fn peek(&self, mut skip: usize, most: usize) -> Result<Option<Chunk>> {
         for chunk in &self.chunks {
             if skip < chunk.unread.len() {

@@ -56,7 +56,8 @@ impl SocketEnd {
         })
     }
 
-    /// Stops after a piece that came with descriptors, and leaves those in `files`.
+    /// Moves queued data to `buffers`. It stops after a chunk that came with descriptors, and
+    /// leaves those in `files`.
     pub fn receive(&self, buffers: &mut Buffers, flags: u32, files: &mut Files) -> Result<()> {
         while buffers.remaining() > 0 && files.is_empty() {
             let mut state = self.state.lock();
@@ -105,7 +106,7 @@ impl SocketEnd {
         Ok(())
     }
 
-    /// `files` go with the first byte.
+    /// Moves `buffers` to the peer's queue. `files` travel with the first byte.
     pub fn send(&self, buffers: &mut Buffers, flags: u32, files: Files) -> Result<()> {
         let outcome = match self.peer() {
             Some(peer) => {
@@ -147,7 +148,8 @@ impl SocketEnd {
                     return state.receive_queue.put(&mut chunk, false);
                 }
                 drop(state);
-                // As in TCP, what is sent first to a closed peer is lost, and only the next fails.
+                // As in TCP, the first data sent to a closed peer is silently lost, and only the
+                // next send fails.
                 self.change(|state| state.output_ended = true);
                 if self.is_tcp { Ok(()) } else { Err(Errno::EPIPE) }
             })?;

@@ -18,6 +18,7 @@ use crate::vfs::directory::{GeneratedEntries, Listed};
 use crate::vfs::inode::{Content, FileSystem, Inode};
 use crate::vfs::{FileTable, ram_file};
 
+/// A directory of `/proc` whose entries are made on demand.
 pub enum Generated {
     /// `/proc` itself.
     Processes,

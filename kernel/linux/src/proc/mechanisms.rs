@@ -18,9 +18,10 @@ use crate::vfs::seq_file::Text;
 
 type Paging = <Native as Mmu>::Format;
 
-/// Where the next rows start, if there may be any. Only the first start at 0.
+/// Where the next rows start, or `None` after the last. Only the first rows start at 0.
 type Next = Result<Option<usize>>;
 
+/// A file that is a heading followed by rows.
 pub struct Listing {
     heading: &'static str,
     rows: fn(&Process, &Space, &mut Text, usize) -> Next,
@@ -34,7 +35,7 @@ pub const TOKENS: Listing =
     Listing { heading: "HELD BY\tPOOL\tKIND\tRIGHTS\tFRAMES\tSWAPPED\tTLB", rows: token };
 
 impl Listing {
-    /// A process that has exited has only the heading.
+    /// Writes the rows that start at `from`. A process that has exited has only the heading.
     pub fn piece(&self, process: &Process, text: &mut Text, from: usize) -> Next {
         if from == 0 {
             writeln!(text, "{}", self.heading)?;
@@ -43,7 +44,7 @@ impl Listing {
     }
 }
 
-/// With spaces between them, or else `-`.
+/// Writes `items` with spaces between them, or `-` if there are none.
 fn write_all(text: &mut Text, items: impl IntoIterator<Item: Display>) -> Result<()> {
     let mut separator = "";
     for item in items {
@@ -56,6 +57,7 @@ fn hex(number: usize) -> impl Display {
     fmt::from_fn(move |f| write!(f, "{number:#x}"))
 }
 
+/// Writes the page-table entry for `address` at each level.
 pub fn walk(process: &Process, text: &mut Text, address: VirtAddr) -> Result<()> {
     writeln!(text, "LEVEL\tTABLE\tINDEX\tENTRY\tMEANING\tBITS")?;
     let Some(image) = process.image() else { return Ok(()) };
@@ -121,7 +123,8 @@ fn reservation(_: &Process, space: &Space, text: &mut Text, from: usize) -> Next
     text.push(b"\n").and(Ok(Some(it.pages.end.0)))
 }
 
-/// First come descriptors, whose numbers are below every address, and then regions.
+/// Writes one row of `tokens`. Descriptors come first, since their numbers are below every address,
+/// and then regions.
 fn token(process: &Process, space: &Space, text: &mut Text, from: usize) -> Next {
     const { assert!(MAX_DESCRIPTORS <= LOWEST_ADDRESS.0) };
     let describe = |text: &mut Text, token: &Token<Kernel>| {

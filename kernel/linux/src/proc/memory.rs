@@ -35,7 +35,7 @@ pub fn maps(process: &Process, text: &mut Text, from: usize) -> Result<Option<us
     Ok(Some(from.0))
 }
 
-/// Such as `rw-`.
+/// Shows `rights` as three letters, such as `rw-`.
 pub fn letters(rights: Rights) -> impl fmt::Display {
     let all = [(Rights::READ, 'r'), (Rights::WRITE, 'w'), (Rights::EXECUTE, 'x')];
     let shown = all.map(|(right, letter)| if rights.contains(right) { letter } else { '-' });
@@ -69,7 +69,7 @@ fn describe(range: VirtRange, mapping: &Mapping<Kernel>, text: &mut Text) -> Res
     text.push(b"\n")
 }
 
-/// One word for each virtual page.
+/// Reads `/proc/PID/pagemap`, which has one 64-bit word for each virtual page.
 pub fn pagemap(process: &Process, buffers: &mut Buffers, offset: u64) -> Result<()> {
     let Some(space) = process.image().map(|image| image.space) else { return Ok(()) };
     if !(offset | buffers.remaining() as u64).is_multiple_of(ENTRY_LEN as u64) {

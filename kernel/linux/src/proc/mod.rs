@@ -20,17 +20,20 @@ use crate::vfs::buffers::Buffers;
 use crate::vfs::inode::{Content, FileSystem, GeneratedFile, Inode};
 use crate::vfs::seq_file::{SeqFile, Text};
 
+/// A regular file of `/proc` or `/sys`.
 pub enum ProcFile {
     System(fn(&mut Text) -> Result<()>),
     Setting(Setting),
-    /// An open file does not keep its process alive.
+    /// A file of `/proc/PID`. The reference is weak, so that an open file does not keep its process
+    /// alive.
     Process(Weak<Process>, View),
 }
 
+/// What a file of `/proc/PID` shows of its process.
 #[derive(Clone, Copy)]
 pub enum View {
     Text(fn(&Process, &mut Text) -> Result<()>),
-    /// Anyone may read it, but only its owner sees addresses there.
+    /// `/proc/PID/stat`. Anyone may read it, but only the process's owner sees addresses there.
     Stat,
     Maps,
     Pagemap,
@@ -42,7 +45,7 @@ impl ProcFile {
     fn permissions(&self) -> u32 {
         match self {
             Self::Process(_, View::Text(_) | View::Stat) => 0o444,
-            // The rest give addresses and frames away.
+            // A process's other files reveal addresses and frames, so only its owner may read them.
             Self::Process(..) => 0o400,
             _ if self.is_writable() => 0o644,
             _ => 0o444,
@@ -87,6 +90,7 @@ impl GeneratedFile for ProcFile {
     }
 }
 
+/// Adds `/proc` and `/sys` to the root directory.
 pub fn mount(root: &Arc<Inode>) -> Result<()> {
     let directories = |top: &Arc<Inode>, path: &str| {
         path.split('/').try_fold(top.clone(), |parent, name| {

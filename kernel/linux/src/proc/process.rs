@@ -32,7 +32,7 @@ pub const FILES: [(&str, View); 12] = [
     ("tokens", View::Listing(&mechanisms::TOKENS)),
 ];
 
-/// Keep a process's name on its line.
+/// The escapes that keep a process's name on one line.
 const NAME_ESCAPES: &[(u8, &str)] = &[(b'\n', "\\n"), (b'\\', "\\\\")];
 
 /// Linux's `PF_EXITING` and `PF_FORKNOEXEC`, the flags that `ps` shows.
@@ -180,7 +180,8 @@ pub fn stat(process: &Process, reader: &Credentials, text: &mut Text) -> Result<
     for time in [own.time, children.time] {
         write!(text, " {} {}", clock_ticks(time.user), clock_ticks(time.system))?;
     }
-    // 18 to 25: priority, nice, num_threads, itrealvalue (0 on Linux), starttime, vsize, rss, rsslim.
+    // 18 to 25: priority, nice, num_threads, itrealvalue (0 on Linux), starttime, vsize, rss,
+    // rsslim.
     write!(text, " 20 0 {} 0 {}", threads.count, clock_ticks(process.started))?;
     write!(text, " {} {resident} {}", mapped * PAGE_SIZE, process.limit(RLIMIT_RSS))?;
     // 26 to 30: startcode, endcode, startstack, and kstkesp and kstkeip (0 on Linux).
@@ -197,8 +198,8 @@ pub fn stat(process: &Process, reader: &Credentials, text: &mut Text) -> Result<
     let waits = is_owner && threads.count == 1 && threads.state != State::Running;
     let exit_signal = exit_signal.map_or(0, |signal| signal.number());
     write!(text, " {} 0 0 {exit_signal} {}", u8::from(waits), threads.last_cpu)?;
-    // 40 to 44: rt_priority, policy, and times that Linux too leaves 0 unless it is asked to account
-    // for delays or runs a guest.
+    // 40 to 44: rt_priority, policy, and times that Linux too leaves 0 unless it is asked to
+    // account for delays or runs a guest.
     text.push(b" 0 0 0 0 0")?;
     // 45 to 52: start_data, end_data, start_brk, arg_start, arg_end, env_start, env_end, exit_code.
     let addresses = addresses.unwrap_or_default();

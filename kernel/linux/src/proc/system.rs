@@ -19,7 +19,7 @@ use crate::vfs::buffers::Buffers;
 use crate::vfs::ram_file_pages;
 use crate::vfs::seq_file::Text;
 
-/// Longer than any valid value.
+/// A length that no valid value of a setting reaches.
 const MAX_VALUE_LEN: usize = 64;
 
 pub fn kibibytes(pages: usize) -> usize {
@@ -115,8 +115,8 @@ pub fn loadavg(text: &mut Text) -> Result<()> {
     writeln!(text, "{}/{tasks} {last_pid}", runnable_threads())
 }
 
-/// No thread is niced and no CPU runs a guest. Time in interrupts is system time, as on a Linux that
-/// does not count it apart, and a CPU that waits for swap is idle.
+/// No thread is niced and no CPU runs a guest. Time in interrupts is system time, as on a Linux
+/// that does not count it apart, and a CPU that waits for swap is idle.
 pub fn stat(text: &mut Text) -> Result<()> {
     let times = |text: &mut Text, CpuUsage { busy, idle }| {
         let [user, system, idle] = [busy.user, busy.system, idle].map(clock_ticks);
@@ -147,7 +147,8 @@ pub fn change_setting(setting: Setting, buffers: &mut Buffers) -> Result<()> {
     let mut bytes = [0; MAX_VALUE_LEN];
     buffers.copy_from_user(&mut bytes)?;
     let text = String::from_utf8_lossy(&bytes[..buffers.done()]);
-    // Trimming must not make a valid value of the start of a longer one.
+    // An overlong write is refused whole, or trimming could turn its first bytes into a valid
+    // value.
     let value = setting.parse(if buffers.remaining() == 0 { text.trim_ascii() } else { "..." });
     let value = value.inspect_err(|error| log::warn!("{error}")).or(Err(Errno::EINVAL))?;
     vm().settings.set(setting, value);

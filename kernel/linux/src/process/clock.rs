@@ -13,8 +13,9 @@ use crate::time::uptime;
 /// The least time between two looks at a CPU-time clock that somebody waits for.
 const CPU_CLOCK_POLL: u64 = MILLISECOND;
 
-/// A process's CPU time as last summed over its threads. All timers on its clock share the sum, since
-/// they look in the timer's interrupt, and there may be hundreds of them and thousands of threads.
+/// A process's CPU time as last summed over its threads. All timers on its clock share the sum,
+/// since they look in the timer's interrupt, and there may be hundreds of them and thousands of
+/// threads.
 #[derive(Default)]
 pub struct PolledTime {
     time: CpuTime,
@@ -22,7 +23,8 @@ pub struct PolledTime {
 }
 
 impl PolledTime {
-    /// A sum is kept for at least this many times as long as it took, which bounds its share of a CPU.
+    /// A sum is kept for at least this many times as long as it took, which bounds its share of a
+    /// CPU.
     const REUSE: u64 = 16;
 
     fn get(&mut self, process: &Process) -> CpuTime {
@@ -35,6 +37,7 @@ impl PolledTime {
     }
 }
 
+/// A clock that a program can read, sleep on, or set a timer by.
 #[derive(Clone)]
 pub enum Clock {
     Monotonic,
@@ -52,7 +55,7 @@ pub enum Clock {
 }
 
 impl Clock {
-    /// In nanoseconds. `None` once its process or thread has gone.
+    /// The clock's reading in nanoseconds. `None` once its process or thread has gone.
     #[inline]
     pub fn read(&self) -> Option<u64> {
         self.read_with(|process| process.thread_usage().time)

@@ -1,4 +1,4 @@
-//! Resource limits.
+//! Resource limits: the `RLIMIT_*` values that each process has.
 //!
 //! A limit that nothing enforces cannot be lowered, so that no program believes itself confined.
 
@@ -14,6 +14,7 @@ pub const USUAL_STACK: usize = 8 << 20;
 
 pub const UNLIMITED: u64 = u64::MAX;
 
+/// `struct rlimit64`.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Limit {
@@ -21,10 +22,11 @@ pub struct Limit {
     pub hard: u64,
 }
 
+/// A process's limits, indexed by `RLIMIT_*`.
 #[derive(Clone, Copy)]
 pub struct Limits(pub [Limit; RLIM_NLIMITS as usize]);
 
-/// What the kernel itself allows.
+/// The highest limit on `resource` that the kernel itself allows.
 pub fn ceiling(resource: u32) -> u64 {
     match resource {
         RLIMIT_NOFILE => vfs::MAX_DESCRIPTORS as u64,
@@ -52,6 +54,7 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// The soft limit on `resource`.
     pub fn soft(&self, resource: u32) -> usize {
         self.0[resource as usize].soft.try_into().unwrap_or(usize::MAX)
     }

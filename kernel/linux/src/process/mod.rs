@@ -1,6 +1,6 @@
 //! Processes: what the threads of one program share, and what others may know of them.
 //!
-//! Lock order: the process [`table`], then a timer, then a process's `group`.
+//! Lock order: the process [`table`], then a timer, then a process's `thread_group`.
 
 pub mod clock;
 pub mod limits;
@@ -35,17 +35,18 @@ use crate::vfs::FileTable;
 
 pub const INIT: Pid = 1;
 
+/// What the threads of one program share.
 pub struct Process {
     pub pid: Pid,
-    /// What the monotonic clock read at its creation.
+    /// What the monotonic clock read when the process was created.
     pub started: u64,
     pub thread_group: Lock<ThreadGroup>,
-    /// `None` once it has ended.
+    /// The address space and the program. `None` once the process has ended.
     image: Lock<Option<Image>>,
     pub limits: Lock<Limits>,
-    /// Its first thread's, by which others judge it.
+    /// A copy of the first thread's credentials, by which other processes judge this one.
     pub credentials: Lock<Credentials>,
-    /// Its first thread's, for `/proc`.
+    /// The first thread's descriptor table, for `/proc` and the out-of-memory killer.
     pub files: Lock<Weak<FileTable>>,
     /// The flags of the `mlockall` that is in force.
     pub memory_locking: AtomicU32,
@@ -55,16 +56,17 @@ pub struct Process {
     pub changed: WaitQueue,
 }
 
-/// What `execve` replaces.
+/// The part of a process that `execve` replaces.
 #[derive(Clone)]
 pub struct Image {
     pub space: Arc<Space>,
     pub program: Arc<Program>,
 }
 
+/// The program that a process runs. A child of `fork` shares its parent's.
 pub struct Program {
     pub executable: WriteDenial,
-    /// Each is followed by a zero, as in `/proc/PID/cmdline`.
+    /// The program's arguments, each followed by a zero, as in `/proc/PID/cmdline`.
     pub arguments: Vec<u8>,
     pub addresses: Addresses,
 }
@@ -81,6 +83,7 @@ impl Name {
         name
     }
 
+    /// The name without its padding.
     pub fn as_bytes(&self) -> &[u8] {
         self.0.split(|&byte| byte == 0).next().unwrap_or_default()
     }
@@ -102,6 +105,7 @@ pub enum Status {
     Continued,
 }
 
+/// A thread's state, as `/proc` shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Running,
@@ -127,11 +131,12 @@ impl Process {
         })
     }
 
+    /// The process's address space and program. `None` once it has ended.
     pub fn image(&self) -> Option<Image> {
         self.image.lock().clone()
     }
 
-    /// Lets go of the old image, and remembers its peak.
+    /// Replaces the image, and remembers the old one's peak of resident memory.
     pub fn set_image(&self, image: Option<Image>) {
         // The peak is noted first, so that a reader finds it in one place or the other.
         if let Some(Image { space, .. }) = self.image() {
@@ -157,15 +162,17 @@ impl Process {
             .with_child_status(value, [time.user, time.system])
     }
 
+    /// The process's name.
     pub fn name(&self) -> Name {
         self.thread_group.lock().name
     }
 
-    /// Whether its last thread has gone.
+    /// True if the process's last thread has gone.
     pub fn has_ended(&self) -> bool {
         self.thread_count() == 0
     }
 
+    /// How many threads the process has now.
     pub fn thread_count(&self) -> usize {
         self.thread_group.lock().members.len()
     }
@@ -178,7 +185,7 @@ impl fmt::Display for Process {
 }
 
 impl Credentials {
-    /// Whether it may signal `target`, or change its CPUs.
+    /// `EPERM` unless a thread with these credentials may signal `target`, or change its CPUs.
     pub fn may_signal(&self, target: &Process) -> Result<()> {
         let allowed = self.is_root() || {
             let Ids { real, saved, .. } = target.credentials.lock().user;
@@ -187,8 +194,8 @@ impl Credentials {
         if allowed { Ok(()) } else { Err(Errno::EPERM) }
     }
 
-    /// Whether it may read or change the limits of `target`, and see its addresses: it is root, or
-    /// `target` has no ID but this one's real ones.
+    /// True if a thread with these credentials may read or change the limits of `target`, and see
+    /// its addresses. It must be root, or `target` must have no IDs but the thread's real ones.
     pub fn owns(&self, target: &Process) -> bool {
         let Self { user, group, .. } = *target.credentials.lock();
         let only = |ids: Ids, id| [ids.real, ids.effective, ids.saved] == [id; 3];

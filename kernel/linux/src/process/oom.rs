@@ -18,15 +18,16 @@ use crate::signal::Signal;
 /// How long a victim gets to free its memory before another is chosen.
 const GRACE: u64 = 5 * SECOND;
 
-/// The last victim, and when it was killed. Its holder takes address spaces' locks and so may leave
-/// its CPU, which is safe because nobody waits for this one.
+/// The last victim, and when it was killed. The holder of this lock takes address spaces' locks and
+/// so may leave its CPU, which is safe because nobody waits for this one.
 static VICTIM: Lock<(Pid, u64)> = Lock::new((0, 0));
 
 fn process_after(pid: Pid) -> Option<Arc<Process>> {
     TABLE.lock().processes.range(pid + 1..).next().map(|(_, entry)| entry.process.clone())
 }
 
-/// Its address space, and the frames of every token that it has a handle to or a region of.
+/// The pages that killing `process` would free: its address space, and the frames of every token
+/// that it has a handle to or a region of.
 fn footprint(process: &Process) -> Option<usize> {
     static CENSUSES: AtomicU64 = AtomicU64::new(1);
     let (space, census) = (process.image()?.space, CENSUSES.fetch_add(1, Relaxed));
@@ -35,7 +36,8 @@ fn footprint(process: &Process) -> Option<usize> {
     Some(space.footprint() + space.count_granted(census) + held.sum::<usize>())
 }
 
-/// Spares init unless it is the only process with any memory.
+/// Kills the largest process other than init, unless the last victim is still dying. If no other
+/// has any memory, it kills `caller`, whose address space is `space`.
 pub fn kill_largest(caller: &Arc<Process>, space: &Space) {
     let Some(mut last) = VICTIM.try_lock() else { return };
     let is_dying = time::now() < last.1 + GRACE

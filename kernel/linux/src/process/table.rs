@@ -19,6 +19,7 @@ const LAST_PID: Pid = (1 << 22) - 1;
 
 pub static TABLE: Lock<ProcessTable> = Lock::new(ProcessTable::EMPTY);
 
+/// A process's parent, process group and session.
 #[derive(Clone, Copy, Debug)]
 pub struct Family {
     pub parent: Pid,
@@ -32,28 +33,30 @@ pub struct Family {
 pub struct Entry {
     pub process: Arc<Process>,
     pub family: Family,
-    /// What its parent is sent when it ends.
+    /// The signal that the parent is sent when the process ends.
     pub exit_signal: Option<Signal>,
     pub has_run_exec: bool,
-    /// How it ended, once all that it held has been freed.
+    /// How the process ended. It is set once all that the process held has been freed.
     pub ended: Option<Status>,
-    /// Its end, or else the latest stop or continuation that the parent has not collected.
+    /// What `wait` would report: the process's end, or else its latest stop or continuation that
+    /// has not been collected.
     pub report: Option<Status>,
-    /// Of the descendants that it has waited for.
+    /// What the descendants that the process has waited for have used.
     pub children_usage: Usage,
 }
 
-/// The children of a process that `wait` tells apart from the others.
+/// A set of one parent's children that the options of `wait` select together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WaitClass {
     pub parent: Pid,
-    /// They end with a signal other than `SIGCHLD`, or none.
+    /// True for children that end with a signal other than `SIGCHLD`, or with none.
     pub is_clone: bool,
     /// The option of `waitid` that asks for their report, or 0 if they have none.
     pub option: u32,
 }
 
 impl Entry {
+    /// Which of its parent's `wait` calls select this process.
     pub fn class(&self) -> WaitClass {
         WaitClass {
             parent: self.family.parent,
@@ -76,6 +79,7 @@ struct Keys {
     session: Pid,
 }
 
+/// Every process and thread, with indexes for finding a process's relatives.
 pub struct ProcessTable {
     pub processes: BTreeMap<Pid, Entry>,
     /// The threads whose ID is not their process's.
@@ -87,9 +91,10 @@ pub struct ProcessTable {
     /// How many processes each session has.
     sessions: BTreeMap<Pid, usize>,
     last_pid: Pid,
-    /// Processes and threads since boot.
+    /// How many processes and threads have been created since boot.
     pub created: u64,
-    /// IDs have been reused, so a free one may still name a process group or a session.
+    /// True once IDs have wrapped around. From then on, a free ID may still name a process group or
+    /// a session.
     wrapped: bool,
 }
 
@@ -128,18 +133,21 @@ impl ProcessTable {
         self.processes.get(&id).map(|entry| &entry.process).or_else(|| self.threads.get(&id))
     }
 
-    /// For a process that has a running thread, and so is listed.
+    /// The entry of process `pid`. It panics unless the process is listed, as any with a running
+    /// thread is.
     pub fn entry(&mut self, pid: Pid) -> &mut Entry {
         self.processes.get_mut(&pid).expect("a running process is listed")
     }
 
-    /// The process of `group` that follows `last`, which it replaces. Start with 0.
+    /// Iterates over process group `group`: returns the member whose ID follows `last`, and stores
+    /// that ID in `last`. Start with 0.
     pub fn next_member(&self, group: Pid, last: &mut Pid) -> Option<Arc<Process>> {
         *last = self.members.range((group, *last + 1)..=(group, Pid::MAX)).next()?.1;
         self.find(*last).cloned()
     }
 
-    /// The process whose ID follows `last`, which it replaces. Start with 0.
+    /// Iterates over all processes: returns the one whose ID follows `last`, and stores that ID in
+    /// `last`. Start with 0.
     pub fn next_process(&self, last: &mut Pid) -> Option<Arc<Process>> {
         *last = *self.processes.range(*last + 1..).next()?.0;
         self.find(*last).cloned()
@@ -150,6 +158,7 @@ impl ProcessTable {
         self.next_member(group, &mut 0).map(|member| self.processes[&member.pid].family.session)
     }
 
+    /// True if process group `group` exists in `session`.
     pub fn has_group(&self, session: Pid, group: Pid) -> bool {
         self.session_of(group) == Some(session)
     }
@@ -159,11 +168,13 @@ impl ProcessTable {
         self.last_pid
     }
 
+    /// How many processes and further threads are listed.
     pub fn task_count(&self) -> usize {
         self.processes.len() + self.threads.len()
     }
 
-    /// The caller lists the ID before it releases the lock.
+    /// Finds an unused ID, or gives `EAGAIN` if there are `limit` threads already. The caller must
+    /// list the ID before it releases the table's lock.
     pub fn allocate_id(&mut self, limit: usize) -> Result<Pid> {
         if self.task_count() >= limit {
             return Err(Errno::EAGAIN);
@@ -183,6 +194,7 @@ impl ProcessTable {
         }
     }
 
+    /// Lists a new process.
     pub fn insert(&mut self, process: Arc<Process>, family: Family, exit_signal: Option<Signal>) {
         let (ended, report, children_usage) = Default::default();
         let has_run_exec = false;
@@ -193,6 +205,7 @@ impl ProcessTable {
         self.processes.insert(entry.process.pid, entry);
     }
 
+    /// Unlists a process whose status has been collected.
     pub fn remove(&mut self, pid: Pid) -> Entry {
         let entry = self.processes.remove(&pid).expect("only listed processes are removed");
         self.children.remove(&entry.keys().child);
@@ -268,7 +281,7 @@ impl ProcessTable {
         parent.changed.wake_all();
     }
 
-    /// Only init has none.
+    /// The parent of process `pid`. Only init has none.
     fn parent_of(&self, pid: Pid) -> Option<Arc<Process>> {
         self.find(self.processes[&pid].family.parent).cloned()
     }
@@ -311,7 +324,7 @@ impl ProcessTable {
     }
 }
 
-/// Sends a terminal's signal.
+/// Sends a terminal's signal to every process of process group `group`.
 pub fn signal_group(group: Pid, signal: Signal) {
     let (mut table, mut last) = (TABLE.lock(), 0);
     while let Some(process) = table.next_member(group, &mut last) {

@@ -20,16 +20,17 @@ use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
 use crate::signal::{Action, Actions, Disposition, Pending, SigInfo, SigSet, Signal};
 
+/// What other threads may know of one thread, and change.
 pub struct Member {
     pub thread: Arc<Thread>,
     pub name: Name,
     pub blocked: SigSet,
-    /// What it is waiting for in `sigtimedwait`.
+    /// The signals that the thread is waiting for in `sigtimedwait`.
     pub awaited: SigSet,
     pub pending: Pending,
-    /// It must end instead of returning to user mode.
+    /// True if the thread must end instead of returning to user mode.
     pub killed: bool,
-    /// It has noticed that the process is stopping.
+    /// True once the thread has noticed that the process is stopping.
     halted: bool,
 }
 
@@ -39,6 +40,7 @@ impl Member {
         Self { thread, name, blocked, awaited, pending, killed: false, halted: false }
     }
 
+    /// Tells the thread to end. It does so itself, before it next returns to user mode.
     pub fn kill(&mut self) {
         self.killed = true;
         self.thread.interrupt();
@@ -56,11 +58,12 @@ enum Phase {
     Stopped,
 }
 
+/// The threads of one process, and their signals.
 pub struct ThreadGroup {
     pub members: BTreeMap<Pid, Member>,
-    /// The first thread's, which outlives it.
+    /// The process's name. It is the first thread's, and outlives that thread.
     pub name: Name,
-    /// Where the thread that left last had run.
+    /// The CPU on which the last thread to leave had run.
     pub last_cpu: usize,
     pub actions: Actions,
     /// Signals that any thread may take.
@@ -72,15 +75,15 @@ pub struct ThreadGroup {
     halted: usize,
     /// A stop or a continuation that has yet to be entered in the table for the parent.
     pub report: Option<Status>,
-    /// Set when the whole process has been told to end.
+    /// How the process is to end. It is set when all its threads have been told to.
     pub exit_status: Option<Status>,
-    /// An `exec` is waiting for the other threads to end.
+    /// True while an `exec` is waiting for the other threads to end.
     pub in_exec: bool,
     /// The code of the latest thread to call `exit`.
     pub exit_code: u8,
     /// What threads and images that are gone have used.
     pub past_usage: Usage,
-    /// It is init, which signals reach only through handlers.
+    /// True for init, which a signal reaches only if it has a handler for it.
     pub protected: bool,
 }
 
@@ -104,7 +107,7 @@ impl ThreadGroup {
         }
     }
 
-    /// For a thread's own use: it is a member until it has removed itself.
+    /// The entry of thread `tid`, which must be the caller: only then is it sure to be a member.
     pub fn member(&mut self, tid: Pid) -> &mut Member {
         self.members.get_mut(&tid).expect("a running thread is in its process")
     }
@@ -136,7 +139,8 @@ impl ThreadGroup {
         }
     }
 
-    /// Tells every thread to end, and says whether this was the first cause.
+    /// Tells every thread to end. Returns false if the process was ending already, and then
+    /// `status` is ignored.
     pub fn end(&mut self, status: Status) -> bool {
         let first = self.exit_status.is_none() && !self.members.is_empty();
         if first {
@@ -146,6 +150,7 @@ impl ThreadGroup {
         first
     }
 
+    /// What `signal` would do to this process now.
     pub fn disposition(&self, signal: Signal) -> Disposition {
         match self.actions[signal].disposition(signal) {
             Disposition::Terminate | Disposition::Stop if self.protected => Disposition::Ignore,
@@ -153,6 +158,7 @@ impl ThreadGroup {
         }
     }
 
+    /// Installs `action`. If that ignores the signal, any that are pending are discarded.
     pub fn set_action(&mut self, signal: Signal, action: Action) {
         self.actions[signal] = action;
         if self.disposition(signal) == Disposition::Ignore {
@@ -190,13 +196,15 @@ impl ThreadGroup {
         if acts_now && disposition == Disposition::Ignore {
             return Ok(continued);
         }
-        // Ending it from here also reaches threads in waits that signals do not interrupt.
+        // Ending the process here, and not on delivery, also reaches threads in waits that signals
+        // do not interrupt.
         let fatal = disposition == Disposition::Terminate;
         if fatal && (signal == Signal::KILL || acts_now && is_running) {
             self.end(Status::Killed(signal));
             return Ok(continued);
         }
-        // The taker cannot look before the lock is released.
+        // The recipient can be interrupted before the signal is queued, since it cannot look until
+        // this lock is released.
         if let Some(recipient) = recipient {
             recipient.thread.interrupt();
         }
@@ -229,7 +237,7 @@ impl ThreadGroup {
         self.member(tid).pending.take(wanted).or_else(|| self.pending.take(wanted))
     }
 
-    /// Returns the old mask.
+    /// Sets the signals that thread `tid` blocks, and returns its old mask.
     pub fn set_mask(&mut self, tid: Pid, mask: SigSet) -> SigSet {
         let shared = self.pending.signals();
         let member = self.member(tid);
@@ -241,7 +249,8 @@ impl ThreadGroup {
         old
     }
 
-    /// Finds other takers for pending `signals`, which a thread has stopped taking.
+    /// Finds other threads to take those of `signals` that are pending, because one has blocked
+    /// them or left. It is Linux's `retarget_shared_pending`.
     pub fn retarget_pending(&self, signals: SigSet) {
         // While the threads are being killed, each would search all the others in vain.
         if self.exit_status.is_some() || self.in_exec {
@@ -259,10 +268,12 @@ impl ThreadGroup {
         }
     }
 
+    /// False from when a stop begins until the process is continued.
     pub fn is_running(&self) -> bool {
         self.phase == Phase::Running
     }
 
+    /// Tells every thread to stop because of `signal`.
     pub fn begin_stop(&mut self, signal: Signal) {
         self.phase = Phase::Stopping(signal);
         self.members.values().for_each(|member| member.thread.interrupt());

@@ -1,7 +1,7 @@
 //! Timers that send signals: `alarm`, `setitimer` and `timer_create`.
 //!
-//! A timer's `schedule` is the truth. The core timer only prompts a look at it, so a late or
-//! stale expiry is harmless.
+//! A timer's `schedule` alone says when it is due. The core timer only prompts a look at it, so a
+//! late or stale expiry is harmless.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
@@ -27,19 +27,21 @@ const SHORTEST_PERIOD: u64 = 100 * MICROSECOND;
 /// A process's timers.
 #[derive(Default)]
 pub struct Timers {
-    /// Those of `setitimer`, by their number.
+    /// The three timers of `setitimer`, by their number.
     pub interval: [Option<Arc<SignalTimer>>; 3],
     pub created: BTreeMap<u32, Arc<SignalTimer>>,
-    /// IDs go round, so that a deleted timer's pending signal is not taken for a new timer's.
+    /// The next ID to try. IDs are not reused at once, so that a deleted timer's pending signal is
+    /// not taken for a new timer's.
     next_id: u32,
 }
 
 impl Timers {
-    /// For `execve`, which only the timers of `setitimer` survive.
+    /// Deletes the timers of `timer_create`. Only those of `setitimer` survive `execve`.
     pub fn delete_created(&mut self) {
         self.created.clear();
     }
 
+    /// An unused ID for `timer_create`, or `EAGAIN` if the process has too many timers.
     pub fn allocate_id(&mut self) -> Result<u32> {
         if self.created.len() >= MAX_TIMERS {
             return Err(Errno::EAGAIN);
@@ -54,7 +56,7 @@ impl Timers {
     }
 }
 
-/// In nanoseconds on the timer's own clock.
+/// When a timer next expires, and its period, in nanoseconds on the timer's own clock.
 #[derive(Clone, Copy, Default)]
 pub struct Schedule {
     pub deadline: Option<u64>,
@@ -65,7 +67,7 @@ pub struct Schedule {
 type Setting<const UNIT: u64> = [Time<UNIT>; 2];
 
 impl Schedule {
-    /// The setting's time counts from when the clock read `origin`.
+    /// Decodes a program's setting, whose time counts from when the clock read `origin`.
     pub fn from_setting<const UNIT: u64>(
         [interval, time]: Setting<UNIT>,
         origin: u64,
@@ -76,16 +78,19 @@ impl Schedule {
         })
     }
 
-    /// At least `unit` while it is armed, since 0 would say that it is not.
+    /// The nanoseconds until the deadline. They are at least `unit` while the timer is armed, since
+    /// 0 would say that it is not.
     pub fn time_left(self, clock: &Clock, unit: u64) -> u64 {
         self.deadline.zip(clock.read()).map_or(0, |(due, now)| due.saturating_sub(now).max(unit))
     }
 
+    /// The schedule as a program reads it back.
     pub fn to_setting<const UNIT: u64>(self, clock: &Clock) -> Setting<UNIT> {
         [self.interval, self.time_left(clock, UNIT)].map(Time::from_nanoseconds)
     }
 }
 
+/// A timer that sends a signal to its process when it expires.
 pub struct SignalTimer {
     timer: Timer,
     pub schedule: Lock<Schedule>,
@@ -94,11 +99,12 @@ pub struct SignalTimer {
     /// What to send, if anything, and to which thread, if it matters.
     signal: Option<SigInfo>,
     thread: Option<Pid>,
-    /// Those of the signal that was last taken.
+    /// The overruns of the signal that was last taken, for `timer_getoverrun`.
     pub overruns: AtomicU32,
 }
 
 impl SignalTimer {
+    /// Makes a timer of `process` that is not armed.
     pub fn new(
         process: &Arc<Process>,
         clock: Clock,
@@ -117,7 +123,7 @@ impl SignalTimer {
         }))
     }
 
-    /// Returns the old schedule.
+    /// Arms or cancels the timer as `new` says, and returns the old schedule.
     fn set(&self, new: Schedule) -> Schedule {
         let mut schedule = self.schedule.lock();
         match new.deadline {
@@ -143,7 +149,8 @@ impl SignalTimer {
         Some(missed)
     }
 
-    /// What its clock reads, unless that was of a process or a thread that has gone.
+    /// What the timer's clock reads. `ESRCH` if it is the clock of a process or thread that has
+    /// gone.
     pub fn now(&self) -> Result<u64> {
         self.clock.read().ok_or(Errno::ESRCH)
     }
@@ -151,7 +158,8 @@ impl SignalTimer {
 
 impl Expire for SignalTimer {
     fn expire(self: Arc<Self>) {
-        // Under the table's lock, so that a signal cannot arrive after its timer was disarmed.
+        // The process table stays locked throughout, so that a signal cannot arrive after its timer
+        // was disarmed.
         let mut table = TABLE.lock();
         if let Some(missed) = self.advance()
             && let Some((info, process)) = self.signal.zip(self.process.upgrade())

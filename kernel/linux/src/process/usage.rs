@@ -23,7 +23,8 @@ impl AddAssign for Usage {
 }
 
 impl Process {
-    /// The sum over its threads, those that have ended included. The table may be locked.
+    /// What all the process's threads have used, including those that have ended. The caller may
+    /// hold the process table's lock.
     pub fn thread_usage(&self) -> ThreadUsage {
         let group = self.thread_group.lock();
         let mut usage = group.past_usage.threads;
@@ -37,7 +38,8 @@ impl Process {
         present.max(self.thread_group.lock().past_usage.peak_resident)
     }
 
-    /// It looks at the address space, so the table may be locked only if the process has ended.
+    /// All that the process has used. This looks at the address space, so the caller may hold the
+    /// process table's lock only if the process has ended.
     pub fn usage(&self) -> Usage {
         Usage { threads: self.thread_usage(), peak_resident: self.peak_resident() }
     }

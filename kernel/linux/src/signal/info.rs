@@ -22,7 +22,7 @@ pub struct SigInfo {
     number: u32,
     errno: i32,
     pub code: i32,
-    /// The rest starts at a whole word.
+    /// Aligns the fields that follow to a whole word.
     padding: [u8; size_of::<usize>() - size_of::<u32>()],
     source: [u32; 2],
     value: usize,
@@ -35,6 +35,7 @@ pub struct SigInfo {
 pub struct PaddedInfo(SigInfo, [u8; SI_MAX_SIZE as usize - size_of::<SigInfo>()]);
 
 impl SigInfo {
+    /// A signal with the `si_code` `code`, from process or timer `sender`.
     pub fn sent(signal: Signal, code: i32, sender: Pid) -> Self {
         Self { number: signal.number(), code, source: [sender, 0], ..Self::default() }
     }
@@ -50,10 +51,12 @@ impl SigInfo {
         Self { value: status as usize, child_times, ..self }
     }
 
+    /// A signal that the kernel sends of its own accord.
     pub fn from_kernel(signal: Signal) -> Self {
         Self::sent(signal, SI_KERNEL as i32, 0)
     }
 
+    /// A signal for an exception at `address`.
     pub fn fault(signal: Signal, code: u32, address: VirtAddr) -> Self {
         Self {
             source: zerocopy::transmute!(address.0 as u64),
@@ -61,23 +64,27 @@ impl SigInfo {
         }
     }
 
+    /// The signal of timer `id`, which carries the `value` that the program chose.
     pub fn timer(signal: Signal, id: u32, value: usize) -> Self {
         Self { value, ..Self::sent(signal, SI_TIMER, id) }
     }
 
-    /// Details that a program wrote, for `signal`.
+    /// These details, which a program wrote, with their signal set to `signal`.
     pub fn with_signal(self, signal: Signal) -> Self {
         Self { number: signal.number(), ..self }
     }
 
+    /// This timer signal with its count of missed expiries.
     pub fn with_overruns(self, overruns: u64) -> Self {
         Self { source: [self.source[0], overruns.min(i32::MAX as u64) as u32], ..self }
     }
 
+    /// The signal that these details belong to.
     pub fn signal(&self) -> Signal {
         Signal::new(self.number).expect("every constructor takes a signal")
     }
 
+    /// The address at fault, if this is a signal for an exception.
     pub fn address(&self) -> VirtAddr {
         let address: u64 = zerocopy::transmute!(self.source);
         VirtAddr(address as usize)
@@ -88,6 +95,7 @@ impl SigInfo {
         (self.code == SI_TIMER).then_some(self.source)
     }
 
+    /// These details at the full size that a program expects.
     pub fn padded(self) -> PaddedInfo {
         PaddedInfo(self, [0; _])
     }

@@ -15,7 +15,7 @@ pub use self::info::{PaddedInfo, SigInfo};
 pub use self::pending::{MAX_QUEUED, MAX_TIMERS, Pending};
 use crate::errno::{Errno, Result};
 
-/// A number from 1 to 64.
+/// A signal's number, from 1 to 64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Signal(u8);
 
@@ -47,13 +47,13 @@ impl Signal {
         self.0.into()
     }
 
-    /// Whether several can be pending at once.
+    /// True for a real-time signal, of which several can be pending at once.
     fn is_real_time(self) -> bool {
         self.number() >= SIGRTMIN
     }
 }
 
-/// Signal `n` is bit `n - 1`.
+/// A set of signals. Signal `n` is bit `n - 1`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, Immutable, IntoBytes)]
 #[repr(transparent)]
 pub struct SigSet(u64);
@@ -128,6 +128,7 @@ pub struct Action {
     pub mask: SigSet,
 }
 
+/// What a signal does to a process that takes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disposition {
     Ignore,
@@ -137,10 +138,12 @@ pub enum Disposition {
 }
 
 impl Action {
+    /// True if the action has the `SA_*` flag `flag`.
     pub fn has(&self, flag: u32) -> bool {
         self.flags & flag as usize != 0
     }
 
+    /// What `signal` does under this action.
     pub fn disposition(&self, signal: Signal) -> Disposition {
         match self.handler {
             IGNORE => Disposition::Ignore,
@@ -156,17 +159,20 @@ impl Action {
         self.handler == IGNORE
     }
 
-    /// For the action of `SIGCHLD`.
+    /// True if a parent with this action for `SIGCHLD` is signalled when a child stops or
+    /// continues.
     pub fn wants_child_stops(&self) -> bool {
         !self.is_ignored() && !self.has(SA_NOCLDSTOP)
     }
 
-    /// For the action of `SIGCHLD`.
+    /// True if the children of a parent with this action for `SIGCHLD` vanish when they end,
+    /// without being waited for.
     pub fn declines_zombies(&self) -> bool {
         self.is_ignored() || self.has(SA_NOCLDWAIT)
     }
 }
 
+/// A process's action for each signal.
 #[derive(Clone)]
 pub struct Actions([Action; _NSIG as usize]);
 
@@ -185,7 +191,7 @@ impl Actions {
         [those(|handler| handler == IGNORE), those(|handler| handler > IGNORE)]
     }
 
-    /// For `execve`: the handlers are gone, but what was ignored stays so.
+    /// Resets every handler to the default, for `execve`. A signal that was ignored stays so.
     pub fn forget_handlers(&mut self) {
         for action in &mut self.0 {
             let handler = if action.handler == IGNORE { IGNORE } else { DEFAULT };
@@ -207,7 +213,8 @@ impl IndexMut<Signal> for Actions {
     }
 }
 
-/// `stack_t`. A size of 0 means that there is none.
+/// A thread's alternative stack for signal handlers, as a `stack_t`. A size of 0 means that there
+/// is none.
 #[derive(Clone, Copy, Default, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct AltStack {
@@ -218,16 +225,18 @@ pub struct AltStack {
 }
 
 impl AltStack {
-    /// A stack that disarms itself never counts as in use, so that a handler can replace it.
+    /// True if `sp` is on this stack. One that disarms itself never counts as in use, so that a
+    /// handler can replace it.
     pub fn holds(&self, sp: VirtAddr) -> bool {
         !self.disarms() && sp.0 > self.base && sp.0 - self.base <= self.size
     }
 
+    /// True if entering a handler removes the stack, as `SS_AUTODISARM` asks.
     pub fn disarms(&self) -> bool {
         self.flags as u32 & SS_AUTODISARM != 0
     }
 
-    /// As a program whose stack pointer is `sp` should see it.
+    /// This stack with the flags that a program whose stack pointer is `sp` should see.
     pub fn seen_from(&self, sp: VirtAddr) -> Self {
         let mode = match self.size {
             0 => SS_DISABLE,
@@ -237,6 +246,7 @@ impl AltStack {
         Self { flags: self.flags | mode as usize, ..*self }
     }
 
+    /// Installs `new` as `sigaltstack` does. `EPERM` if `sp` is on the present stack.
     pub fn replace(&mut self, new: Self, sp: VirtAddr) -> Result<()> {
         if self.holds(sp) {
             return Err(Errno::EPERM);
@@ -260,11 +270,12 @@ pub fn check_set_size(size: usize) -> Result<()> {
 pub struct Handler {
     pub info: SigInfo,
     pub action: Action,
-    /// What the thread blocked until then.
+    /// The signals that the thread blocked when it took this one.
     pub blocked: SigSet,
 }
 
 impl Handler {
+    /// True if a call that this signal interrupted is made again after the handler.
     pub fn restarts_calls(&self) -> bool {
         self.action.has(SA_RESTART)
     }

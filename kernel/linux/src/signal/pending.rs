@@ -20,7 +20,7 @@ pub const MAX_QUEUED: usize = 1024;
 #[derive(Default)]
 pub struct Pending {
     signals: SigSet,
-    /// By signal, and then by order of arrival.
+    /// The details of each pending signal, by signal and then by order of arrival.
     details: BTreeMap<(Signal, u64), SigInfo>,
     /// For each signal and timer ID, when the timer's pending signal arrived.
     timers: BTreeMap<(Signal, u32), u64>,
@@ -28,11 +28,13 @@ pub struct Pending {
 }
 
 impl Pending {
+    /// The signals of which at least one is pending.
     pub fn signals(&self) -> SigSet {
         self.signals
     }
 
-    /// Real-time signals queue, and so do those of different timers. Any other is pending once.
+    /// Adds a signal. Real-time signals queue, and so do those of different timers. Any other is
+    /// pending at most once.
     pub fn push(&mut self, info: SigInfo) -> Result<()> {
         let (signal, timer) = (info.signal(), info.timer_source());
         let queues = signal.is_real_time() || timer.is_some();
@@ -78,6 +80,7 @@ impl Pending {
         Some(info.unwrap_or(SigInfo::sent(signal, SI_USER as i32, 0)))
     }
 
+    /// Drops every pending signal that is in `signals`.
     pub fn discard(&mut self, signals: SigSet) {
         while self.take(signals).is_some() {}
     }

@@ -12,8 +12,8 @@ use crate::errno::Errno;
 use crate::memory::shortage;
 use crate::memory::shortage::{Attempt, Remedy};
 
-/// Serves a page fault: asks the address space, and then a region's translator or the stack if it is
-/// theirs to answer. On success the access is worth trying again.
+/// Serves a page fault: asks the address space, and then a region's translator or the stack if it
+/// is theirs to answer. On success the access is worth trying again.
 #[inline]
 pub fn resolve(task: &mut Task, fault: PageFault) -> Result<(), Unresolved> {
     shortage::retry(task, Remedy::EvictOrKill, |task| {

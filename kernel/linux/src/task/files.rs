@@ -39,12 +39,13 @@ impl Task {
         stored.inspect_err(|_| [first, second].into_iter().for_each(undo)).and(Ok(0))
     }
 
+    /// Replaces the thread's descriptor table.
     pub fn set_files(&mut self, files: FileTableUser) {
         self.files = files;
         self.publish_files();
     }
 
-    /// `/proc` shows the table of a process's first thread.
+    /// Lets `/proc` see a change of descriptor table, if this is the process's first thread.
     pub fn publish_files(&self) {
         if self.tid == self.process.pid {
             *self.process.files.lock() = self.files.downgrade();
@@ -57,10 +58,12 @@ impl Task {
     }
 }
 
+/// The directory that a relative path starts from: that of `fd`, or the working directory.
 pub fn starting_point(task: &Task, fd: usize) -> Result<Arc<Inode>> {
     if fd as i32 == AT_FDCWD { Ok(task.fs.cwd()) } else { task.files.inode(fd) }
 }
 
+/// Walks `path` with the thread's credentials. A relative path starts from descriptor `fd`.
 pub fn locate(task: &Task, fd: usize, path: Vec<u8>, last: LastLink) -> Result<Location> {
     let start = match path.first().ok_or(Errno::ENOENT)? {
         b'/' => task.fs.root.clone(),

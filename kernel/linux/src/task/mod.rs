@@ -27,7 +27,8 @@ use crate::process::Process;
 use crate::signal::{AltStack, SigSet};
 use crate::vfs::{FileTableUser, FsContext};
 
-/// What only the thread itself uses. What others may see of it is its process's `Member`.
+/// The state of a user thread that only the thread itself uses, so that it needs no lock. What
+/// others may see of the thread is its `Member` in the process's thread group.
 pub struct Task {
     pub registers: Registers,
     pub tid: Pid,
@@ -48,20 +49,23 @@ pub struct Task {
     pub clear_tid: VirtAddr,
     pub robust_list: VirtAddr,
     pub vfork_hold: Option<VforkHold>,
-    /// The deadline of the call in progress, and whether that call is being made again.
+    /// The deadline of the call in progress, and whether that call is being restarted. See
+    /// [`Task::keep_deadline`].
     pub call_deadline: u64,
     pub repeating_call: bool,
-    /// Whether its next program is to be a zygote.
+    /// True if the next program that the thread executes is to be a zygote.
     pub zygote_on_exec: bool,
     /// The allocator's count of failures when a call last returned an error.
     pub shortages_seen: usize,
-    /// Where the kernel last left the program after working for it: see [`Task::serve_interrupt`].
+    /// Where the kernel last left the program after working for it. It tells whether a tick counts
+    /// as system time.
     pub resumed_at: usize,
     /// How many sleeping mutexes the thread holds. Their guards share the counter.
     pub held_mutexes: Arc<AtomicU32>,
 }
 
 impl Task {
+    /// A thread that is root and has not run yet.
     pub fn new(
         registers: Registers,
         tid: Pid,
@@ -96,7 +100,8 @@ impl Task {
         }
     }
 
-    /// Returns `deadline`, on whichever clock, unless the call is being made again and so has one.
+    /// Remembers `deadline` for the call in progress, and returns it. A call that is being
+    /// restarted gets its first deadline instead.
     pub fn keep_deadline(&mut self, deadline: u64) -> u64 {
         if !self.repeating_call {
             self.call_deadline = deadline;
@@ -104,6 +109,7 @@ impl Task {
         self.call_deadline
     }
 
+    /// The thread's user IDs or group IDs.
     pub fn ids(&mut self, kind: Kind) -> Ids {
         *self.credentials.ids(kind)
     }

@@ -15,6 +15,7 @@ use crate::signal::{
 };
 use crate::user::UserAccess;
 
+/// What a thread must do after it has looked at its signals.
 pub enum Next {
     Resume,
     Handle(Handler),
@@ -39,7 +40,7 @@ impl Task {
                 if stopped {
                     TABLE.lock().report_change(&self.process);
                 }
-                // Being continued and being killed both interrupt.
+                // Sleep until the process is continued or killed. Both interrupt the thread.
                 let _ = block_until(None, || None::<()>);
                 continue;
             }

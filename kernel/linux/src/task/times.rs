@@ -9,7 +9,7 @@ use crate::time::Time;
 use crate::user::UserAccess;
 
 impl Task {
-    /// A null pointer leaves them out.
+    /// Reads `N` times from user memory. `None` if `from` is null.
     pub fn read_times<const UNIT: u64, const N: usize>(
         &mut self,
         from: VirtAddr,
@@ -24,10 +24,12 @@ impl Task {
         })
     }
 
+    /// Reads one time from user memory, in nanoseconds. `None` if `from` is null.
     pub fn read_nanoseconds<const UNIT: u64>(&mut self, from: VirtAddr) -> Result<Option<u64>> {
         self.read_times::<UNIT, 1>(from)?.map(|[time]| time.nanoseconds()).transpose()
     }
 
+    /// Writes `times` to user memory.
     #[inline]
     pub fn write_times<const UNIT: u64, const N: usize>(
         &mut self,
@@ -41,7 +43,7 @@ impl Task {
         }
     }
 
-    /// A null pointer declines them.
+    /// Writes `times` to user memory, unless `to` is null.
     pub fn write_optional_times<const UNIT: u64, const N: usize>(
         &mut self,
         to: VirtAddr,

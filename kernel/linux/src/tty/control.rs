@@ -53,6 +53,7 @@ impl Terminal {
         Err(Errno::ERESTARTSYS)
     }
 
+    /// Serves an `ioctl` on the master side or the slave side.
     pub fn control(
         &self,
         task: &mut dyn Caller,

@@ -17,12 +17,13 @@ const MAX_ECHO: usize = 4 * STEP;
 #[derive(Clone, Copy)]
 enum Typed {
     Byte(u8),
-    /// Ends a line, and is part of it.
+    /// A byte that ends a line and is part of it, such as a newline.
     Last(u8),
-    /// Ends a line, and is not.
+    /// The end-of-file key, which ends a line without being part of it.
     EndOfFile,
 }
 
+/// A terminal's settings, its input and its output.
 #[derive(Default)]
 pub struct LineDiscipline {
     modes: Termios,
@@ -31,7 +32,7 @@ pub struct LineDiscipline {
     finished: usize,
     /// Counts the times that the input was discarded. It wraps around.
     discards: usize,
-    /// Whether the last key was `VLNEXT`, which takes the meaning from the next.
+    /// True if the last key was `VLNEXT`, so that the next one is taken literally.
     quoting: bool,
     /// Whether programs' output is held up, by `VSTOP` or `tcflow`.
     pub stopped: bool,
@@ -59,6 +60,7 @@ impl LineDiscipline {
         self.modes
     }
 
+    /// Changes the settings, and adapts the input that is waiting to them.
     pub fn set_modes(&mut self, modes: Termios) {
         if (self.modes.local ^ modes.local) & ICANON != 0 {
             self.input.retain(|typed| !matches!(typed, Typed::EndOfFile));
@@ -89,12 +91,14 @@ impl LineDiscipline {
         self.finished >= if tenths == 0 { least.max(1) } else { 1 }
     }
 
+    /// When a read returns under the present settings.
     pub fn timing(&self) -> Timing {
         let [least, tenths] = [VMIN, VTIME].map(|name| self.modes.keys[name as usize]);
         let (least, tenths) = if self.has(ICANON) { (1, 0) } else { (least, tenths) };
         Timing { least: least.into(), tenths: tenths.into() }
     }
 
+    /// Drops all input, including the line that is being edited.
     pub fn discard_input(&mut self) {
         self.input.clear();
         (self.finished, self.discards) = (0, self.discards.wrapping_add(1));
@@ -131,17 +135,19 @@ impl LineDiscipline {
         }
     }
 
+    /// Adds what a program wrote to the output.
     pub fn show(&mut self, bytes: &[u8]) -> Result<()> {
         self.screen.show(bytes, self.modes.output)
     }
 
-    /// How a key looks: `^C` for Ctrl-C.
+    /// The bytes that echo a key, and how many there are: `^C` for Ctrl-C.
     fn picture(&self, byte: u8) -> ([u8; 2], usize) {
         let spelled = self.has(ECHOCTL) && byte.is_ascii_control() && !b"\t\n".contains(&byte);
         if spelled { ([b'^', byte ^ 0x40], 2) } else { ([byte, 0], 1) }
     }
 
-    /// Echoes are dropped when nobody reads them.
+    /// Echoes `bytes`, if the settings ask for that. An echo is dropped if too much output is
+    /// unread.
     fn echo(&mut self, bytes: &[u8]) {
         let wanted = self.has(ECHO) || bytes == b"\n" && self.has(ECHONL | ICANON);
         if wanted && self.screen.output.len() < MAX_ECHO {
@@ -174,6 +180,7 @@ impl LineDiscipline {
         }
     }
 
+    /// Reserves memory, so that `count` calls of [`Self::press`] cannot fail.
     pub fn make_room_for_keys(&mut self, count: usize) -> Result<()> {
         Ok(self.input.try_reserve(count)?)
     }
@@ -255,7 +262,8 @@ impl LineDiscipline {
         }
     }
 
-    /// Drops the key if the line has room only for its end.
+    /// Adds a key to the line that is being edited, or drops it if the line has room only for its
+    /// end.
     fn add_to_line(&mut self, key: u8) {
         if self.input.len() - self.finished < STEP - 1 {
             self.add(Typed::Byte(key));

@@ -30,10 +30,11 @@ use crate::vfs::poll_waker::PollWaker;
 
 const MAX_TERMINALS: u32 = 256;
 
-/// A bit for each number that a terminal has. It is held to change `/dev/pts`: the tree's lock would
-/// not do, since a file can close under that.
+/// A bit for each number that a terminal has. This lock is held to change `/dev/pts`: the tree's
+/// lock would not do, since a file can close under that.
 static NUMBERS: Lock<[u32; MAX_TERMINALS as usize / 32]> = Lock::new([0; _]);
 
+/// A pseudo-terminal, which its master and slave sides share.
 pub struct Terminal {
     pub number: u32,
     state: Lock<State>,
@@ -48,16 +49,17 @@ struct State {
     discipline: LineDiscipline,
     /// `struct winsize`.
     size: [u16; 4],
-    /// The session that it controls, and the process group that the keys signal. 0 is none.
+    /// The session that the terminal controls, and the process group that its keys signal. 0 means
+    /// none.
     session: Pid,
     foreground: Pid,
     unlocked: bool,
     hung_up: bool,
-    /// Open files of the programs' side, once there has been one.
+    /// How many open files the slave side has. `None` until it has first been opened.
     users: Option<usize>,
 }
 
-/// With the directory that lists the terminal.
+/// The master side of a terminal, and the directory that lists the slave side.
 struct Master(Arc<Terminal>, Arc<Inode>);
 struct Slave(Arc<Terminal>);
 
@@ -65,6 +67,7 @@ fn name_of(number: u32) -> heapless::String<10> {
     heapless::format!("{number}").expect("ten digits are enough")
 }
 
+/// Makes a terminal, lists it in `/dev/pts`, and opens its master side.
 pub fn open_master(task: &dyn Caller, inode: Arc<Inode>, flags: u32) -> Result<Arc<OpenFile>> {
     let directory = mount::terminals()?;
     pagoda_core::headroom()?;
@@ -184,7 +187,7 @@ impl State {
         self.discipline.finished() < STEP
     }
 
-    /// It is full, and nobody is left to read it.
+    /// True if the input is full, and nobody is left to read it.
     fn is_deserted(&self) -> bool {
         !self.takes_keys() && self.users == Some(0)
     }
@@ -269,7 +272,7 @@ impl Stream for Slave {
             let state = self.0.state.lock();
             let portion = state.discipline.peek(&mut bytes).filter(|_| !state.hung_up);
             drop(state);
-            // Without one, another reader got there first.
+            // If there is no input after all, another reader got there first.
             if let Some(portion) = portion {
                 buffers.all_or_nothing(|buffers| buffers.copy_to_user(&bytes[..portion.len]))?;
                 self.0.state.lock().discipline.consume(portion);

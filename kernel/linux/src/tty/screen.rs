@@ -8,6 +8,7 @@ use crate::errno::Result;
 
 const TAB_STOP: usize = 8;
 
+/// The output of a terminal that the master side has yet to read.
 #[derive(Default)]
 pub struct OutputQueue {
     /// What the master has yet to read.

@@ -28,7 +28,7 @@ fn first_clear(words: &[usize], from: usize) -> usize {
 }
 
 impl Bitmap {
-    /// A copy, or `ENOMEM`.
+    /// A copy of the set, or `ENOMEM`.
     pub fn try_clone(&self) -> Result<Self> {
         let mut copy = Self::default();
         copy.numbers.try_reserve_exact(self.numbers.len())?;

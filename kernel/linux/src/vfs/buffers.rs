@@ -25,6 +25,7 @@ pub struct IoVec {
     pub len: usize,
 }
 
+/// Reads and checks an array of `count` `iovec`s from user memory.
 pub fn read_iovecs(task: &mut dyn Caller, address: usize, count: usize) -> Result<Vec<IoVec>> {
     if count > UIO_MAXIOV as usize {
         return Err(Errno::EINVAL);
@@ -37,17 +38,19 @@ pub fn read_iovecs(task: &mut dyn Caller, address: usize, count: usize) -> Resul
     Ok(segments)
 }
 
+/// A cursor over the user memory of one transfer, like Linux's `iov_iter`.
 pub struct Buffers<'a> {
     pub task: &'a mut dyn Caller,
     current: IoVec,
     rest: &'a [IoVec],
-    /// Stands in for the program's memory in a write.
+    /// Bytes in the kernel that a write takes instead of the program's memory.
     stage: Option<&'a [u8]>,
     total: usize,
     done: usize,
 }
 
 impl<'a> Buffers<'a> {
+    /// The buffers for a transfer to or from `segments` of the memory of `task`.
     #[inline]
     pub fn new(task: &'a mut dyn Caller, segments: &'a [IoVec]) -> Self {
         let total = segments.iter().fold(0usize, |sum, segment| sum.saturating_add(segment.len));
@@ -55,7 +58,7 @@ impl<'a> Buffers<'a> {
         Self { task, current, rest: segments, stage: None, total: total.min(MAX_TRANSFER), done: 0 }
     }
 
-    /// For the part of a transfer that is left after its first `skip` bytes.
+    /// The buffers for what is left of a transfer after its first `skip` bytes.
     pub fn after(task: &'a mut dyn Caller, segments: &'a [IoVec], skip: usize) -> Self {
         let mut buffers = Self::new(task, segments);
         buffers.total -= skip;
@@ -70,7 +73,7 @@ impl<'a> Buffers<'a> {
         buffers
     }
 
-    /// For a write of bytes that are the kernel's.
+    /// The buffers for a write whose bytes are in the kernel.
     pub fn of_kernel(task: &'a mut dyn Caller, stage: &'a [u8]) -> Self {
         Self { total: stage.len(), stage: Some(stage), ..Self::new(task, &[]) }
     }
@@ -83,11 +86,13 @@ impl<'a> Buffers<'a> {
         Some(part)
     }
 
+    /// How many bytes have moved.
     #[inline]
     pub fn done(&self) -> usize {
         self.done
     }
 
+    /// How many more bytes may move.
     #[inline]
     pub fn remaining(&self) -> usize {
         self.total - self.done
@@ -138,7 +143,8 @@ impl<'a> Buffers<'a> {
         self.advance(bytes.len(), |task, address, part| task.copy_in(address, bytes.part(part)))
     }
 
-    /// Counts nothing of what `step` moved if it fails, which must end the transfer.
+    /// Runs `step`. If it fails, nothing that it moved is counted, and the caller must end the
+    /// transfer.
     #[inline]
     pub fn all_or_nothing(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let before = self.done;

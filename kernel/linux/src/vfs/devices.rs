@@ -13,7 +13,7 @@ use crate::fallible::zeroed;
 use crate::flags::bits_if;
 use crate::mutex::Mutex;
 
-/// The value is Linux's device number: the major above the minor's eight bits.
+/// A character device. The value is Linux's device number: the major above the minor's eight bits.
 #[derive(Clone, Copy)]
 pub enum Device {
     Null = 0x103,
@@ -37,7 +37,7 @@ impl Device {
         ("zero", Self::Zero),
     ];
 
-    /// For the devices that are not streams.
+    /// Reads from a device that is not a stream: `null`, `zero` or a random one.
     pub fn read(self, buffers: &mut Buffers) -> Result<()> {
         let mut random = [0; 256];
         while buffers.remaining() > 0 {

@@ -1,7 +1,8 @@
 //! Directories, and the link counts and parents that follow from their entries.
 //!
-//! Whoever changes a reachable directory holds [`TREE`], so checks made under it stay true. A lookup
-//! takes only the lock of the directory that it reads. The order is `TREE`, entries, metadata.
+//! Whoever changes a reachable directory holds [`TREE`], so checks made under it stay true. A
+//! lookup takes only the lock of the directory that it reads. The order is `TREE`, entries,
+//! metadata.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
@@ -16,13 +17,14 @@ use crate::errno::{Errno, Result};
 
 pub static TREE: Lock<()> = Lock::new(());
 
-/// `.` and `..` come before.
+/// The position of the first real entry, which follows `.` and `..`.
 const FIRST_POSITION: u64 = 2;
 
 /// About what an entry and its inode take of the heap.
 pub const ENTRY_BYTES: usize = 1024;
 
-/// An entry keeps its position for life, so a listing loses nothing when others are removed.
+/// A directory's entries. Each keeps its position for life, so a listing loses nothing when others
+/// are removed.
 #[derive(Default)]
 pub struct Entries {
     positions: BTreeMap<Name, u64>,
@@ -50,10 +52,12 @@ pub trait GeneratedEntries: Send + Sync + 'static {
 }
 
 impl Content {
+    /// An empty directory.
     pub fn directory() -> Self {
         Self::Directory(Lock::new(Entries::default()))
     }
 
+    /// A directory that has the entries of `generated` beside those that are stored in it.
     pub fn generated_directory(generated: impl GeneratedEntries) -> Self {
         Self::Directory(Lock::new(Entries {
             generated: Some(Arc::new(generated)),
@@ -63,7 +67,7 @@ impl Content {
 }
 
 impl Inode {
-    /// A directory that is its own parent.
+    /// Makes the root directory, which is its own parent.
     pub fn new_root() -> Result<Arc<Self>> {
         let root = Self::new(FileSystem::Ram, 0o755, Content::directory())?;
         root.mount_on(&root, b"");
@@ -83,14 +87,17 @@ impl Inode {
         }
     }
 
+    /// The directory that holds this file's name, if it still exists.
     pub fn parent(&self) -> Option<Arc<Self>> {
         self.metadata.lock().parent.upgrade()
     }
 
+    /// True if no name leads to the file any more.
     pub fn is_removed(&self) -> bool {
         self.metadata.lock().links == 0
     }
 
+    /// True for a directory that is not empty.
     pub fn has_entries(&self) -> bool {
         self.entries().is_ok_and(|entries| !entries.lock().positions.is_empty())
     }
@@ -101,6 +108,7 @@ impl Inode {
         core::iter::successors(Some(self.clone()), up).any(|inode| Arc::ptr_eq(&inode, ancestor))
     }
 
+    /// Records the name by which `path` finds the way back from this file.
     pub fn set_name(&self, parent: &Arc<Self>, name: &[u8]) {
         let mut metadata = self.metadata.lock();
         (metadata.parent, metadata.name) = (Arc::downgrade(parent), Some(name.into()));
@@ -113,6 +121,7 @@ impl Inode {
         }
     }
 
+    /// The file that has `name` in this directory. `ENOTDIR` if this is not one.
     pub fn lookup(self: &Arc<Self>, name: &[u8]) -> Result<Option<Arc<Self>>> {
         let entries = self.entries()?;
         match name {
@@ -147,6 +156,7 @@ impl Inode {
         Ok(replaced.map(|entry| self.release(entry)))
     }
 
+    /// Removes the entry `name`, and returns the file that it pointed at.
     pub fn detach(self: &Arc<Self>, name: &[u8]) -> Option<Arc<Self>> {
         let mut entries = self.entries().ok()?.lock();
         let position = entries.positions.remove(name)?;
@@ -163,7 +173,8 @@ impl Inode {
         child
     }
 
-    /// A subdirectory brings its `.` and `..` along.
+    /// Updates link counts and times as `child` gains or loses a name here. A subdirectory's `.`
+    /// and `..` count too.
     fn count_link(&self, child: &Self, change: i32) {
         let dots = if child.is_directory() { change } else { 0 };
         self.mark_modified();
@@ -186,6 +197,7 @@ impl Inode {
             .map(|(&at, (name, child, _))| (at, (name.clone(), child.clone())))
     }
 
+    /// The files that are stored in this directory. No lock is held between two of them.
     pub fn children(self: Arc<Self>) -> impl Iterator<Item = Arc<Self>> {
         let entries =
             core::iter::successors(self.entry_from(0), move |it| self.entry_from(it.0 + 1));
@@ -198,7 +210,7 @@ impl Inode {
         if self.is_removed() {
             return Err(Errno::ENOENT);
         }
-        // Nothing holds the parent of `/proc/PID/fd`.
+        // The parent of `/proc/PID/fd` may be gone, since nothing holds it.
         let parent = self.parent().map_or(self.number, |parent| parent.number);
         for (position, name, number) in [(0, ".", self.number), (1, "..", parent)] {
             if position >= from {

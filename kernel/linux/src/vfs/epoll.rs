@@ -1,14 +1,15 @@
-//! `epoll`, and the bell with which a stream tells its waiters of a change.
+//! `epoll`: waiting for any of many files, at a cost that depends only on how many are ready.
 //!
 //! ```text
-//! stream's bell ──▶ interests ──rung──▶ an epoll's list of candidates
+//! a stream's PollWaker ──▶ its interests ──woken──▶ an instance's ready list
 //! ```
-//! An interest refers to its file and its epoll weakly, so closing either needs no notice: what is
-//! dead is swept up at a later change. A candidate is only a reason to look. It leaves the list
-//! before its file is asked, so a ring is either seen by that look or lists it again.
+//! An interest refers to its file and its instance weakly, so closing either takes no lock here: what
+//! is dead is swept up at a later change. Being on the ready list is only a reason to look at a file.
+//! An interest leaves the list before its file is asked for its events, so a wake-up is either seen
+//! by that look or lists the interest again.
 //!
-//! Lock order: a bell's interests, an epoll's candidates, an interest's wish. No file is asked or
-//! dropped under any of them.
+//! Lock order: a waker's interests, an instance's ready list, an interest's request. No file is
+//! asked or dropped under any of them.
 
 use alloc::sync::{Arc, Weak};
 use core::mem::offset_of;
@@ -30,22 +31,24 @@ use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
 use crate::user::UserAccess;
 
-/// Bounds the time that a ring takes.
+/// How many epoll instances may watch one file. It bounds the time that a wake-up takes.
 const MAX_INTERESTS_PER_FILE: usize = 1024;
 /// `struct epoll_event` is packed on x86-64 alone.
 const EVENT_BYTES: usize = size_of::<epoll_event>();
 pub const DATA_OFFSET: usize = offset_of!(epoll_event, data);
 
-/// Without any events, an interest is switched off.
+/// The events that an interest asks for, and the data to report with them. With no events, the
+/// interest is switched off.
 #[derive(Clone, Copy, Default)]
 pub struct EventRequest {
     pub events: u32,
     pub data: u64,
 }
 
+/// One epoll instance's watch on one file, like Linux's `epitem`.
 pub struct Interest {
     link: LinkedListAtomicLink,
-    /// Its epoll's `listings` when it last joined the list.
+    /// The value of its ready list's `listings` when the interest last joined that list.
     listed_at: AtomicU64,
     epoll: Weak<ReadyList>,
     file: Weak<OpenFile>,
@@ -67,6 +70,7 @@ struct ReadyList {
     waker: PollWaker,
 }
 
+/// An epoll instance.
 pub struct Epoll(Arc<ReadyList>);
 
 impl Interest {
@@ -74,6 +78,7 @@ impl Interest {
         !self.closed.iter().any(|closed| closed.load(Relaxed))
     }
 
+    /// Puts the interest on its instance's ready list, unless it is there already.
     pub fn mark_ready(self: &Arc<Self>) {
         let Some(epoll) = self.epoll.upgrade() else { return };
         let mut list = epoll.list.lock();
@@ -86,7 +91,7 @@ impl Interest {
 }
 
 impl ReadyList {
-    /// Counts a change, and drops dead candidates once there have been as many changes as the last
+    /// Counts a change, and drops dead interests once there have been as many changes as the last
     /// sweep kept. So a change costs the same however long the list is, and the dead stay few.
     fn sweep_if_due(&self) {
         let mut list = self.list.lock();
@@ -104,7 +109,8 @@ impl ReadyList {
         }
     }
 
-    /// Takes each candidate off the list once, and visits those whose file has wanted events.
+    /// Takes each interest off the ready list once, and visits those whose file really has wanted
+    /// events. Returns true if `visit` broke off.
     fn scan(&self, mut visit: impl FnMut(&Arc<Interest>, u32) -> ControlFlow<()>) -> bool {
         let end = self.listings.load(Relaxed);
         let next = || {
@@ -211,7 +217,8 @@ impl Epoll {
         Ok(())
     }
 
-    /// Waits for events until `deadline`, stores up to `most` of them at `to`, and returns how many.
+    /// Waits for events until `deadline`, stores up to `most` of them at `to`, and returns how
+    /// many.
     pub fn wait(
         &self,
         task: &mut impl Caller,
@@ -225,7 +232,7 @@ impl Epoll {
             if count > 0 || deadline.is_some_and(|deadline| time::now() >= deadline) {
                 return Ok(count);
             }
-            // Candidates that come to nothing must not keep the thread from its signals.
+            // Interests that turn out not to be ready must not keep the thread from its signals.
             let any =
                 || (!task.thread().is_interrupted() && !epoll.list.lock().is_empty()).then_some(());
             if epoll.waker.readers.wait_in_line(deadline, any) == Err(WaitError::Interrupted) {
@@ -254,7 +261,8 @@ impl Stream for Epoll {
     }
 }
 
-/// Asking an epoll for its events wakes its waiters, so one that cannot be satisfied must not ask.
+/// True if `file` is an epoll instance and `wanted` has no event that one can have. Asking an epoll
+/// for its events wakes its waiters, so a `poll` that can never be satisfied must not ask.
 pub fn can_never_have(file: &OpenFile, wanted: u32) -> bool {
     wanted & READY_TO_READ == 0 && file.as_epoll().is_some()
 }

@@ -29,6 +29,7 @@ pub const PERMISSIONS: u32 = 0o7777;
 
 pub type Name = Arc<[u8]>;
 
+/// A file of any kind, apart from its names and from who has it open.
 pub struct Inode {
     pub number: u64,
     pub file_system: FileSystem,
@@ -47,17 +48,18 @@ pub enum FileSystem {
     Nameless,
 }
 
+/// The kind of a file, and what is particular to that kind.
 pub enum Content {
     File(RamFile),
     Directory(Lock<Entries>),
     Symlink(Vec<u8>),
-    /// `/proc/self`.
+    /// The link `/proc/self`, whose target depends on who follows it.
     LinkToCaller,
     Device(Device),
     Proc(Box<dyn GeneratedFile>),
     /// An entry of `/proc/PID/fd`.
     LinkTo(Weak<Inode>),
-    /// The pipe, for as long as it is open.
+    /// A pipe or FIFO. Its buffer exists only for as long as it is open.
     Pipe(Lock<Weak<Pipe>>),
     Socket,
     Terminal(Arc<dyn TerminalDevice>),
@@ -96,6 +98,7 @@ pub trait TerminalDevice: Send + Sync {
     ) -> Result<Arc<OpenFile>>;
 }
 
+/// The attributes of a file that can change.
 #[derive(Clone)]
 pub struct Metadata {
     pub permissions: u32,
@@ -105,12 +108,13 @@ pub struct Metadata {
     pub accessed: Timestamp,
     pub modified: Timestamp,
     pub changed: Timestamp,
-    /// Only directories own their entries, so the tree has no cycles.
+    /// The directory that holds `name`. The reference is weak, so that the tree has no cycles.
     pub parent: Weak<Inode>,
     /// One name in `parent`. When that is removed, the next name that leads here takes its place.
     pub name: Option<Name>,
 }
 
+/// A time since 1970.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp {
     pub seconds: i64,
@@ -127,17 +131,19 @@ impl Timestamp {
     }
 }
 
-/// Odd, because the even numbers belong to RAM files.
+/// A new inode number. It is odd, because the even numbers belong to RAM files.
 pub fn fresh_number() -> u64 {
     static NEXT: AtomicUsize = AtomicUsize::new(1);
     NEXT.fetch_add(2, Relaxed) as u64
 }
 
 impl Inode {
+    /// Makes a file that belongs to root and has no name yet.
     pub fn new(file_system: FileSystem, permissions: u32, content: Content) -> Result<Arc<Self>> {
         Self::numbered(fresh_number(), file_system, permissions, content)
     }
 
+    /// [`Inode::new`] for a file whose number is given.
     pub fn numbered(
         number: u64,
         file_system: FileSystem,
@@ -181,6 +187,7 @@ impl Inode {
         self.file_type() == S_IFLNK
     }
 
+    /// The length of a regular file or of a link's target. Any other file has size 0.
     pub fn size(&self) -> u64 {
         match &self.content {
             Content::File(file) => file.object.len(),
@@ -201,12 +208,14 @@ impl Inode {
         metadata
     }
 
+    /// Sets the times of modification and change to now.
     pub fn mark_modified(&self) {
         let (mut metadata, now) = (self.current_metadata(), Timestamp::now());
         (metadata.modified, metadata.changed) = (now, now);
     }
 
-    /// Sets the access time, if this is the first access since a change, as Linux's `relatime` does.
+    /// Sets the access time, if this is the first access since a change, as Linux's `relatime`
+    /// does.
     pub fn mark_accessed(&self) {
         let mut metadata = self.current_metadata();
         if metadata.accessed <= metadata.modified.max(metadata.changed) {
@@ -214,7 +223,8 @@ impl Inode {
         }
     }
 
-    /// The right to write to a regular file, or `ETXTBSY` while it is being run. Other files need none.
+    /// The right to write to a regular file, or `ETXTBSY` while it is being run. Other files need
+    /// none.
     pub fn write_access(&self) -> Result<Option<WriteAccess>> {
         let Content::File(file) = &self.content else { return Ok(None) };
         file.object.write_access().map(Some).ok_or(Errno::ETXTBSY)

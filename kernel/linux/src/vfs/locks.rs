@@ -26,14 +26,16 @@ static TOTAL: AtomicUsize = AtomicUsize::new(0);
 #[derive(Default)]
 pub struct FileLocks {
     held: Lock<Vec<FileLock>>,
-    /// Whether the list has entries, which spares `close` its lock.
+    /// True if the list has entries. When it is false, `close` need not take the list's lock.
     in_use: AtomicBool,
     released: WaitQueue,
 }
 
+/// A lock on a range of a file, or a request to take or release one.
 #[derive(Clone)]
 pub struct FileLock {
-    /// `flock`'s locks and `fcntl`'s do not see each other.
+    /// True for a lock of `flock`, and false for one of `fcntl`. The two kinds do not see each
+    /// other.
     pub by_flock: bool,
     /// The address of an open file or of a descriptor table.
     pub owner: usize,
@@ -43,12 +45,14 @@ pub struct FileLock {
     pub kind: u32,
 }
 
+/// What identifies a lock's owner: the address of an open file or of a descriptor table.
 pub fn address_of<T>(owner: &T) -> usize {
     ptr::from_ref(owner).addr()
 }
 
 impl FileLock {
-    /// Also if the two only lie side by side, when `slack` is 1.
+    /// True if two locks of the same family share a byte. With a `slack` of 1, it is enough that
+    /// they lie side by side.
     fn overlaps(&self, other: &Self, slack: u64) -> bool {
         self.by_flock == other.by_flock
             && self.bytes.start < other.bytes.end + slack
@@ -98,6 +102,8 @@ impl FileLocks {
         request.conflict(&self.held.lock()).cloned()
     }
 
+    /// Takes or releases a lock as `request` says. A conflict means a wait, or `EAGAIN` if the
+    /// caller may not block.
     pub fn acquire(&self, request: &FileLock, may_block: bool) -> Result<usize> {
         let attempt = || {
             let mut held = self.held.lock();

@@ -4,9 +4,9 @@
 //! regular file's inode to the `Object` that mappings use too. References point only that way and
 //! down the directory tree, so nothing outlives its last user.
 //!
-//! Other kinds of file plug in from above. A socket or an open terminal is an `open_file::Stream`, a
-//! terminal's inode holds an `inode::TerminalDevice`, and `/proc` is made of `inode::GeneratedFile`s
-//! and `directory::GeneratedEntries`.
+//! Other kinds of file plug in from above. A socket or an open terminal is an `open_file::Stream`,
+//! a terminal's inode holds an `inode::TerminalDevice`, and `/proc` is made of
+//! `inode::GeneratedFile`s and `directory::GeneratedEntries`.
 //!
 //! A copy to or from user memory may sleep, so what must stay atomic across one is under a `Mutex`,
 //! never a spin lock. Its holder never waits for a translator: see `calls::files::staging`. A read

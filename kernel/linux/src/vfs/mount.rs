@@ -17,7 +17,7 @@ use crate::fallible::concat;
 static ROOT: Lock<Option<Arc<Inode>>> = Lock::new(None);
 static TERMINALS: Lock<Option<Arc<Inode>>> = Lock::new(None);
 
-/// Anyone may add a name.
+/// The mode of a directory in which anyone may make files, and remove only their own.
 const SCRATCH: u32 = 0o1777;
 
 /// Adds `/proc` and `/sys` to the root directory.
@@ -75,10 +75,12 @@ pub fn unmount_root() {
     }
 }
 
+/// The root directory.
 pub fn root() -> Result<Arc<Inode>> {
     ROOT.lock().clone().ok_or(Errno::ENOENT)
 }
 
+/// The inode of `/dev/console`.
 pub fn console() -> Result<Arc<Inode>> {
     let find = |directory: Arc<Inode>, name| directory.lookup(name)?.ok_or(Errno::ENOENT);
     find(find(root()?, b"dev")?, b"console")

@@ -42,7 +42,7 @@ pub trait Stream: Send + Sync + 'static {
 
     /// The `POLL*` conditions that hold.
     fn events(&self) -> u32;
-    /// Rung whenever one more of them may hold. Only the console has none.
+    /// The waker that is told whenever one more of the events may hold. Only the console has none.
     fn waker(&self) -> Option<&PollWaker>;
 
     fn queue(&self) -> &WaitQueue {
@@ -73,12 +73,14 @@ pub trait Stream: Send + Sync + 'static {
 
 /// Where reads and writes go.
 enum Backend {
-    /// With the right to write, if it is a regular file that was opened by name for that.
+    /// To the inode. A regular file that was opened by name for writing holds the right to write to
+    /// it.
     Inode(Option<WriteAccess>),
     Stream(Box<dyn Stream>),
     Handle(Handle),
 }
 
+/// What `open` makes and a descriptor refers to, like Linux's `struct file`.
 pub struct OpenFile {
     pub inode: Arc<Inode>,
     backend: Backend,
@@ -129,6 +131,7 @@ impl OpenFile {
         })
     }
 
+    /// Opens a file that needs no set-up of its own, as a pipe or a terminal does.
     pub fn open(inode: Arc<Inode>, flags: u32) -> Result<Arc<Self>> {
         match inode.content {
             Content::Device(Device::Console) => Self::for_stream(inode, flags, Console),
@@ -145,11 +148,12 @@ impl OpenFile {
         Self::new(inode, O_RDWR, Backend::Inode(None))
     }
 
+    /// Makes an open file of `inode` whose reads and writes go to `stream`.
     pub fn for_stream(inode: Arc<Inode>, flags: u32, stream: impl Stream) -> Result<Arc<Self>> {
         Self::new(inode, flags, Backend::Stream(Box::new(stream)))
     }
 
-    /// For a stream that no name leads to.
+    /// Makes an open file, with an inode of its own, for a stream that no name leads to.
     pub fn nameless(
         task: &dyn Caller,
         content: Content,
@@ -161,16 +165,19 @@ impl OpenFile {
         Self::for_stream(inode, flags, stream)
     }
 
+    /// Makes an open file that stands for one of Pagoda's own objects.
     pub fn for_handle(object: Handle) -> Result<Arc<Self>> {
         let inode = Inode::new(FileSystem::Nameless, 0o600, Content::Handle)?;
         Self::new(inode, O_RDWR, Backend::Handle(object))
     }
 
+    /// True if the file was opened for reading.
     #[inline]
     pub fn readable(&self) -> bool {
         matches!(self.flags() & O_ACCMODE, O_RDONLY | O_RDWR)
     }
 
+    /// True if the file was opened for writing.
     #[inline]
     pub fn writable(&self) -> bool {
         matches!(self.flags() & O_ACCMODE, O_WRONLY | O_RDWR)
@@ -188,17 +195,20 @@ impl OpenFile {
         }
     }
 
-    /// What a shared mapping must hold too, so that the file is not run while that can write to it.
+    /// The file's right to write. A shared mapping must hold it too, so that the file is not run
+    /// while the mapping can change it.
     pub fn write_access(&self) -> Option<&WriteAccess> {
         if let Backend::Inode(access) = &self.backend { access.as_ref() } else { None }
     }
 
+    /// Updates the access time, unless the file has `O_NOATIME`.
     pub fn mark_accessed(&self) {
         if self.flags() & O_NOATIME == 0 {
             self.inode.mark_accessed();
         }
     }
 
+    /// The file's `O_*` flags.
     #[inline]
     pub fn flags(&self) -> u32 {
         self.flags.load(Relaxed)
@@ -210,10 +220,12 @@ impl OpenFile {
         self.flags.fetch_and(flags | !mask, Relaxed);
     }
 
+    /// The object of Pagoda's own that this file stands for, if it does.
     pub fn handle(&self) -> Option<&Handle> {
         if let Backend::Handle(object) = &self.backend { Some(object) } else { None }
     }
 
+    /// The stream that this file is, if it is one.
     #[inline]
     pub fn stream(&self) -> Option<&dyn Stream> {
         if let Backend::Stream(stream) = &self.backend { Some(&**stream) } else { None }
@@ -229,14 +241,15 @@ impl OpenFile {
         self.stream()?.as_socket()
     }
 
-    /// A flag that is set when the file's last reference goes. It is for those who must not hold the
-    /// file even briefly, because they could then be the ones to close it under a spin lock.
+    /// A flag that is set when the file's last reference goes. It is for those who must not hold
+    /// the file even briefly, because they could then be the ones to close it under a spin lock.
     pub fn closed_flag(&self) -> Arc<AtomicBool> {
         self.closed.call_once(Arc::default).clone()
     }
 
-    /// Reads the next part of a read that has already moved `moved` bytes, and that began at `at` or
-    /// at the file's offset. With data in hand, a stream gives only what it has, and does not wait.
+    /// Reads the next part of a read that has already moved `moved` bytes, and that began at `at`
+    /// or at the file's offset. With data in hand, a stream gives only what it has, and does not
+    /// wait.
     pub fn read_more(&self, buffers: &mut Buffers, at: Option<u64>, moved: u64) -> Result<()> {
         match self.stream() {
             Some(stream) if moved > 0 => match stream.unread() {
@@ -247,6 +260,7 @@ impl OpenFile {
         }
     }
 
+    /// Locks the file's offset. Changes to the guard's value are stored when it is dropped.
     pub fn lock_offset(&self, task: &mut dyn Caller) -> Result<OffsetGuard<'_>> {
         let _guard = self.offset_mutex.lock(task)?;
         Ok(OffsetGuard { value: self.offset.load(Relaxed), home: &self.offset, _guard })
@@ -324,7 +338,8 @@ impl OpenFile {
         outcome
     }
 
-    /// A file counts as data from end to end, which `SEEK_DATA` and `SEEK_HOLE` allow.
+    /// Moves the file's offset as `lseek` does, and returns it. A file counts as data from end to
+    /// end, which `SEEK_DATA` and `SEEK_HOLE` allow.
     pub fn seek(&self, task: &mut dyn Caller, distance: i64, whence: u32) -> Result<u64> {
         match (&self.backend, &self.inode.content) {
             _ if whence > SEEK_HOLE => return Err(Errno::EINVAL),

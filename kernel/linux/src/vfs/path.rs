@@ -20,7 +20,7 @@ const MAX_SYMLINKS: u32 = 40;
 /// The directory descriptor that stands for the working directory.
 pub const CWD: usize = AT_FDCWD as usize;
 
-/// What `CLONE_FS` shares.
+/// A thread's root directory, working directory and umask, which `CLONE_FS` shares.
 pub struct FsContext {
     pub root: Arc<Inode>,
     cwd: Lock<Arc<Inode>>,
@@ -28,21 +28,24 @@ pub struct FsContext {
 }
 
 impl FsContext {
-    /// The first process's.
+    /// The context of the first process, which starts in the root directory.
     pub fn root() -> Result<Arc<Self>> {
         let root = super::mount::root()?;
         try_arc(Self { cwd: Lock::new(root.clone()), root, umask: AtomicU32::new(0o022) })
     }
 
+    /// A copy for a child that does not share the context.
     pub fn duplicate(&self) -> Result<Arc<Self>> {
         let (cwd, umask) = (Lock::new(self.cwd()), self.umask.load(Relaxed).into());
         try_arc(Self { root: self.root.clone(), cwd, umask })
     }
 
+    /// The working directory.
     pub fn cwd(&self) -> Arc<Inode> {
         self.cwd.lock().clone()
     }
 
+    /// Changes the working directory, if `who` may search the new one.
     pub fn set_cwd(&self, who: &Credentials, directory: Arc<Inode>) -> Result<usize> {
         if !directory.is_directory() {
             return Err(Errno::ENOTDIR);
@@ -52,6 +55,7 @@ impl FsContext {
         Ok(0)
     }
 
+    /// `mode` without the bits of the umask.
     pub fn apply_umask(&self, mode: u32) -> u32 {
         mode & !self.umask.load(Relaxed)
     }
@@ -61,9 +65,9 @@ impl FsContext {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LastLink {
     Follow,
-    /// Stop at it, unless a slash follows.
+    /// Stop at the link, unless a slash follows it.
     Inspect,
-    /// Stop at it: the call makes or removes the name itself.
+    /// Stop at the link, because the call makes or removes the name itself.
     Keep,
 }
 
@@ -71,27 +75,29 @@ pub enum LastLink {
 pub struct Location {
     pub directory: Arc<Inode>,
     pub inode: Option<Arc<Inode>>,
-    /// Who walked there.
+    /// The credentials with which the path was walked.
     pub who: Credentials,
     path: Vec<u8>,
     name: Range<usize>,
 }
 
 impl Location {
-    /// Empty for `/`.
+    /// The last name of the path. It is empty for `/`.
     pub fn name(&self) -> &[u8] {
         &self.path[self.name.clone()]
     }
 
+    /// True if a slash follows the last name, which must then be a directory's.
     pub fn ends_in_slash(&self) -> bool {
         self.name.end < self.path.len()
     }
 
-    /// What has the name at this moment.
+    /// The file that has the name at this moment, which may differ from what the walk found.
     pub fn lookup(&self) -> Result<Option<Arc<Inode>>> {
         self.directory.lookup(self.name())
     }
 
+    /// The file that the walk found, or `ENOENT`.
     pub fn existing(self) -> Result<Arc<Inode>> {
         match (self.ends_in_slash(), self.inode) {
             (true, Some(inode)) if !inode.is_directory() => Err(Errno::ENOTDIR),
@@ -143,6 +149,7 @@ pub fn walk(
     }
 }
 
+/// The text of a symbolic link, as `caller` sees it.
 pub fn link_target(caller: Option<&dyn Caller>, link: &Inode) -> Result<Vec<u8>> {
     match &link.content {
         Content::Symlink(target) => concat(&[target]),

@@ -32,7 +32,8 @@ impl Inode {
         }
     }
 
-    /// Records that `task` changes the file's data, which takes its privileges unless that is root.
+    /// Records that `task` has changed the file's data. That clears its set-ID bits, unless `task`
+    /// is root.
     pub fn mark_written(&self, task: &dyn Caller) {
         self.mark_modified();
         let is_privileged = self.metadata.lock().permissions & (S_ISUID | S_ISGID) != 0;
@@ -41,12 +42,14 @@ impl Inode {
         }
     }
 
+    /// Gives the file to the effective user and group of `who`.
     pub fn set_owner(&self, who: &Credentials) {
         let mut metadata = self.metadata.lock();
         (metadata.user, metadata.group) = (who.user.effective, who.group.effective);
     }
 
-    /// `wanted` is made of `R_OK`, `W_OK` and `X_OK`.
+    /// `EACCES` unless `who` has all the access in `wanted`, which is made of `R_OK`, `W_OK` and
+    /// `X_OK`.
     #[inline]
     pub fn check_permission(&self, who: &Credentials, wanted: u32) -> Result<()> {
         let granted = match &self.content {
@@ -66,6 +69,7 @@ impl Inode {
         if wanted & !granted == 0 { Ok(()) } else { Err(Errno::EACCES) }
     }
 
+    /// True if `who` may change the file's attributes.
     pub fn is_owner_or_root(&self, who: &Credentials) -> bool {
         who.is_root() || who.user.effective == self.metadata.lock().user
     }

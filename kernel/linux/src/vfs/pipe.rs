@@ -1,7 +1,8 @@
 //! Pipes: a ring of pages that user memory is copied to and from directly.
 //!
-//! Readers take turns, and so do writers, so each side has one user and moves only its own count.
-//! Neither side waits for the other's copy, and nobody holds a turn while waiting for data or room.
+//! Readers share one mutex and writers another, so each side has one user at a time and moves only
+//! its own count. Neither side waits for the other's copy, and nobody holds a mutex while waiting
+//! for data or room.
 
 use alloc::sync::{Arc, Weak};
 use core::ops::Range;
@@ -37,27 +38,29 @@ const ATOMIC: usize = PIPE_BUF as usize;
 struct Side {
     /// Bytes moved so far. It wraps around.
     count: AtomicUsize,
-    /// Open files of this side: now, and ever.
+    /// How many open files this side has now, and how many it has ever had.
     users: AtomicUsize,
     opened: AtomicUsize,
     mutex: Mutex,
 }
 
+/// A pipe's buffer, which all its open files share.
 #[derive(Default)]
 pub struct Pipe {
     readers: Side,
     writers: Side,
     waker: PollWaker,
-    /// Each is allocated by the first write that reaches it.
+    /// The ring's pages. Each is allocated by the first write that reaches it.
     pages: [Once<Frame>; PAGES],
 }
 
-/// An open file of a pipe. A named one can be opened for both.
+/// An open file of a pipe. A FIFO can be opened for both reading and writing.
 struct PipeEnd {
     pipe: Arc<Pipe>,
     reads: bool,
     writes: bool,
-    /// How many writers had come and gone before it. Only a later one can hang up on it.
+    /// If the pipe had no writer when this was opened, how many had come and gone by then. Only a
+    /// later one can cause a hang-up.
     earlier_writers: Option<usize>,
 }
 
@@ -72,7 +75,8 @@ impl Side {
 }
 
 impl Pipe {
-    /// Exact for a side whose turn it is. To others, it may include bytes just read.
+    /// The unread bytes. The count is exact for the holder of a side's mutex. To others, it may
+    /// include bytes just read.
     fn len(&self) -> usize {
         let read = self.readers.count.load(Acquire);
         self.writers.count.load(Acquire).wrapping_sub(read).min(CAPACITY)
@@ -105,7 +109,7 @@ impl Pipe {
         Ok(())
     }
 
-    /// Adds exactly `len` bytes, and says whether there was room.
+    /// Adds exactly `len` bytes, or returns false and adds none if there is no room for them.
     fn push(&self, buffers: &mut Buffers, len: usize) -> Result<bool> {
         let _guard = self.writers.mutex.lock(buffers.task)?;
         if !self.has_room(len) {
@@ -131,7 +135,8 @@ impl Stream for PipeEnd {
     fn read(&self, buffers: &mut Buffers, may_block: bool) -> Result<()> {
         let pipe = &*self.pipe;
         while buffers.remaining() > 0 {
-            // Tested first, so that what was written before the close is seen below.
+            // The writers are checked before the data, so that what was written before they closed
+            // is seen below.
             let closed = pipe.writers.is_closed();
             if pipe.len() > 0 {
                 pipe.drain(buffers)?;
@@ -220,7 +225,8 @@ pub fn open(inode: Arc<Inode>, home: &Lock<Weak<Pipe>>, flags: u32) -> Result<Ar
     let end = PipeEnd::new(pipe.clone(), flags);
     drop(home);
     let waits = was_alone && flags & O_NONBLOCK == 0 && inode.file_system != FileSystem::Nameless;
-    // First, since a failure after the wait would strand the partner.
+    // The file is made before the wait, since a failure after it would leave the partner with
+    // nobody.
     let file = OpenFile::for_stream(inode, flags, end)?;
     if waits {
         pipe.waker.wait(true, || (other.opened.load(Acquire) != before).then_some(()))?;

@@ -13,21 +13,24 @@ use super::epoll::Interest;
 use super::open_file::{READY_TO_READ, READY_TO_WRITE};
 use crate::errno::{Errno, Result};
 
+/// Everyone who waits for one stream to change.
 #[derive(Default)]
 pub struct PollWaker {
-    /// Threads with conditions of their own, such as those in `poll`. A ring wakes them all.
+    /// Threads with conditions of their own, such as those in `poll`. Every change wakes them all.
     pub queue: WaitQueue,
-    /// Threads that wait for data, and threads that wait for room. A ring wakes one of each line.
+    /// Threads that wait for data, and threads that wait for room. A change wakes the first of each
+    /// queue, which passes the wake-up on.
     pub readers: WaitQueue,
     pub writers: WaitQueue,
-    /// Spares most rings the lock. The queue's lock orders it with the stream's changes.
+    /// True once an epoll has watched the stream. Until then a wake-up skips the lock of
+    /// `interests`. The lock of `queue` orders this flag with the stream's changes.
     pub(super) watched: AtomicBool,
     /// The epoll instances that watch this stream.
     pub(super) interests: Lock<Vec<Arc<Interest>>>,
 }
 
 impl PollWaker {
-    /// Says that any of `events` may have come to hold.
+    /// Wakes those who wait for any of `events`, which may have come to hold.
     #[inline]
     pub fn wake(&self, events: u32) {
         self.queue.wake_all();
@@ -44,7 +47,8 @@ impl PollWaker {
         }
     }
 
-    /// What `ready` gives: now, or else when it does, if the caller may block.
+    /// Returns what `ready` gives, once it gives something. If the caller may not block, `EAGAIN`
+    /// takes the place of waiting.
     #[inline]
     pub fn wait<T>(&self, may_block: bool, mut ready: impl FnMut() -> Option<T>) -> Result<T> {
         if may_block {
@@ -54,14 +58,14 @@ impl PollWaker {
         }
     }
 
-    /// [`PollWaker::wait`] in the line of readers, who must all wait for the same condition.
+    /// [`PollWaker::wait`] in the queue of readers, who must all wait for the same condition.
     #[inline]
     pub fn wait_to_read(&self, may_block: bool, ready: impl FnMut() -> Option<()>) -> Result<()> {
         wait_in(&self.readers, may_block, ready)
     }
 
-    /// [`PollWaker::wait`] in the line of writers. One that needs more room than there is keeps those
-    /// behind it waiting.
+    /// [`PollWaker::wait`] in the line of writers. One that needs more room than there is keeps
+    /// those behind it waiting.
     #[inline]
     pub fn wait_to_write(&self, may_block: bool, ready: impl FnMut() -> Option<()>) -> Result<()> {
         wait_in(&self.writers, may_block, ready)

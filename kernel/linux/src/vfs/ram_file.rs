@@ -19,7 +19,7 @@ use crate::fallible::concat;
 use crate::memory::shortage::retry_allocation;
 use crate::mutex::Mutex;
 
-/// Covers the data and the names of all files.
+/// Limits the memory that the data and the names of all files take together.
 pub static QUOTA: Quota = Quota::new();
 
 const MAX_LEN: u64 = i64::MAX as u64;
@@ -29,6 +29,7 @@ pub static ZERO_PAGE: [u8; PAGE_SIZE] = [0; PAGE_SIZE];
 /// Leads from a mapping's object back to its file.
 static BY_OBJECT: Lock<BTreeMap<u64, Weak<Inode>>> = Lock::new(BTreeMap::new());
 
+/// The contents of a regular file.
 pub struct RamFile {
     pub object: Arc<Object>,
     /// Orders writes and truncations, so that appends never overlap.
@@ -56,7 +57,7 @@ pub fn path_of(object: &Object) -> Result<Vec<u8>> {
 }
 
 impl RamFile {
-    /// An empty file. Mappings show `label` once it has no name.
+    /// Makes an empty file. `/proc/PID/maps` shows `label` for it once it has no name.
     pub fn create(label: &[u8], permissions: u32) -> Result<Arc<Inode>> {
         pagoda_core::headroom()?;
         let object = Object::timed(&String::from_utf8_lossy(label), &QUOTA, time::unix_now)?;
@@ -67,6 +68,7 @@ impl RamFile {
         Ok(inode)
     }
 
+    /// Reads from `offset` until `buffers` is full or the file ends. A hole reads as zeros.
     pub fn read(&self, buffers: &mut Buffers, offset: u64) -> Result<()> {
         buffers.limit(self.object.len().saturating_sub(offset));
         buffers.by_page(offset, |buffers, index, part| match self.object.page(index) {
@@ -75,7 +77,7 @@ impl RamFile {
         })
     }
 
-    /// To append, it first moves `offset` to the end.
+    /// Writes `buffers` at `offset`. To `append`, it first moves `offset` to the end of the file.
     pub fn write(&self, buffers: &mut Buffers, offset: &mut u64, append: bool) -> Result<()> {
         let _guard = self.writing.lock(buffers.task)?;
         if append {
@@ -102,6 +104,7 @@ impl RamFile {
         Ok(())
     }
 
+    /// Gives `bytes` of the file their pages. If `grow`, the file becomes long enough to hold them.
     pub fn allocate(&self, task: &mut dyn Caller, bytes: Range<u64>, grow: bool) -> Result<()> {
         if bytes.end - bytes.start > QUOTA.limit::<Kernel>() as u64 {
             return Err(Errno::ENOSPC);
@@ -109,7 +112,7 @@ impl RamFile {
         let _guard = self.writing.lock(task)?;
         for index in bytes.start / PAGE_SIZE as u64..bytes.end.div_ceil(PAGE_SIZE as u64) {
             if retry_allocation(task, || self.object.page_or_zeroed(index)).is_err() {
-                // Gives back what lies past the end.
+                // Setting the same length frees the pages that were allocated past the end.
                 self.object.set_len(self.object.len());
                 return Err(Errno::ENOSPC);
             }
@@ -119,6 +122,7 @@ impl RamFile {
         Ok(())
     }
 
+    /// Sets the file's length, and frees the pages beyond it.
     pub fn truncate(&self, task: &mut dyn Caller, len: u64) -> Result<()> {
         let _guard = self.writing.lock(task)?;
         self.object.set_len(len);

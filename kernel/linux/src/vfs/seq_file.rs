@@ -46,7 +46,8 @@ impl fmt::Write for Text {
 /// Makes the piece that starts at a resume point, at first 0, and gives the next one's if any.
 type MakePiece<'a> = &'a dyn Fn(&mut Text, usize) -> Result<Option<usize>>;
 
-/// The piece that an open file has reached. Small reads of one piece see one moment's text.
+/// The piece of a generated file that an open file has reached, like Linux's `seq_file`. Small
+/// reads of one piece see one moment's text.
 pub struct SeqFile {
     text: Text,
     /// Where `text` starts in the file.
@@ -61,7 +62,8 @@ impl Default for SeqFile {
 }
 
 impl SeqFile {
-    /// The window leaves its lock during the copy. A reader that comes meanwhile starts its own.
+    /// Reads from byte `at`, making pieces as it goes. The state is taken out of `home` during the
+    /// copy, which may sleep. A reader that comes meanwhile starts from the beginning.
     pub fn read(home: &Lock<Self>, buffers: &mut Buffers, at: u64, make: MakePiece) -> Result<()> {
         let mut seq_file = core::mem::take(&mut *home.lock());
         if at == 0 || at < seq_file.start {

@@ -1,4 +1,5 @@
-//! A file's attributes in the layout of `struct statx`, from which each architecture makes its `struct stat`.
+//! A file's attributes in the layout of `struct statx`, from which each architecture makes its
+//! `struct stat`.
 
 use linux_raw_sys::general::STATX_BASIC_STATS;
 use pagoda_hal::PAGE_SIZE;
@@ -36,7 +37,7 @@ pub struct Statx {
     born: StatxTime,
     pub changed: StatxTime,
     pub modified: StatxTime,
-    /// Major and minor.
+    /// The major and minor numbers of the device that the file is, and of its file system.
     pub device: [u32; 2],
     pub file_system: [u32; 2],
     spare: [u64; 14],

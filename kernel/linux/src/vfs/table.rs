@@ -1,4 +1,4 @@
-//! Descriptor tables.
+//! Descriptor tables, which map the small numbers that programs use to open files.
 //!
 //! Closing a file can wake threads and free memory, so no file is dropped under the table's lock.
 
@@ -21,6 +21,7 @@ use crate::fallible::try_arc;
 /// The most that `RLIMIT_NOFILE` can be raised to.
 pub const MAX_DESCRIPTORS: usize = 4096;
 
+/// An entry of a descriptor table.
 #[derive(Clone)]
 pub struct Descriptor {
     pub file: Arc<OpenFile>,
@@ -30,11 +31,12 @@ pub struct Descriptor {
 #[derive(Default)]
 struct Slots {
     descriptors: Vec<Option<Descriptor>>,
-    /// The numbers of those that are open.
+    /// The numbers of the descriptors that are open.
     open: Bitmap,
 }
 
-/// What `CLONE_FILES` shares. Descriptors are passed as they come from a register.
+/// A descriptor table, which `CLONE_FILES` shares. Its methods take descriptors as they come from a
+/// register.
 pub struct FileTable {
     slots: Lock<Slots>,
     /// How many [`FileTableUser`]s it has, like Linux's `files_struct.count`. A reader of `/proc`
@@ -83,7 +85,7 @@ impl Drop for FileTableUser {
     }
 }
 
-/// Linux ignores the upper half of the register.
+/// A descriptor's index in the table. Like Linux, this ignores the upper half of the register.
 pub fn index(fd: usize) -> usize {
     fd as u32 as usize
 }
@@ -94,7 +96,7 @@ impl Slots {
         if fd < allowed.end { Ok(fd) } else { Err(Errno::EMFILE) }
     }
 
-    /// Returns the descriptor that had the number before.
+    /// Stores `descriptor` as number `fd`, and returns the one that had the number before.
     fn put(&mut self, fd: usize, descriptor: Descriptor) -> Result<Option<Descriptor>> {
         if fd >= self.descriptors.len() {
             self.open.reserve(fd)?;
@@ -115,7 +117,7 @@ impl Slots {
 }
 
 impl FileTable {
-    /// The first process's.
+    /// The first process's table, in which descriptors 0, 1 and 2 are the console.
     pub fn with_console() -> Result<FileTableUser> {
         let console = OpenFile::open(super::mount::console()?, O_RDWR)?;
         let table = FileTableUser::first(Slots::default())?;
@@ -123,6 +125,7 @@ impl FileTable {
         Ok(table)
     }
 
+    /// A new table with the same open files, as `fork` makes.
     pub fn duplicate(&self) -> Result<FileTableUser> {
         let slots = self.slots.lock();
         let mut copy = Slots { descriptors: Vec::new(), open: slots.open.try_clone()? };
@@ -132,6 +135,7 @@ impl FileTable {
         FileTableUser::first(copy)
     }
 
+    /// Closes the descriptors that are marked to close on `exec`.
     pub fn close_on_exec(&self) {
         for fd in self.used() {
             let closed = self.slots.lock().take_if(fd, |descriptor| descriptor.close_on_exec);
@@ -139,15 +143,15 @@ impl FileTable {
         }
     }
 
-    /// The file behind a descriptor that was opened for more than its path.
+    /// The file behind a descriptor. `EBADF` if it is not open, or was opened with `O_PATH`.
     #[inline]
     pub fn get(&self, fd: usize) -> Result<Arc<OpenFile>> {
         let file = self.descriptor(fd)?.file;
         if file.flags() & O_PATH == 0 { Ok(file) } else { Err(Errno::EBADF) }
     }
 
-    /// What `pick` takes from the handle behind `fd`. `EBADF` if there is no handle, or it declines.
-    /// It runs under the table's lock.
+    /// What `pick` takes from the handle behind `fd`. `EBADF` if there is no handle, or it
+    /// declines. It runs under the table's lock.
     #[inline]
     pub fn pick_handle<T>(&self, fd: usize, pick: impl FnOnce(&Handle) -> Option<T>) -> Result<T> {
         self.with(fd, |descriptor| pick(descriptor.file.handle()?))?.ok_or(Errno::EBADF)
@@ -158,12 +162,14 @@ impl FileTable {
         self.used().filter_map(|fd| self.pick_handle(fd, |handle| Some(handle.clone())).ok())
     }
 
+    /// Closes `fd`, or gives `EBADF` if it is not open.
     pub fn close(&self, fd: usize) -> Result<()> {
         let closed = self.slots.lock().take_if(index(fd), |_| true);
         self.retire(closed).ok_or(Errno::EBADF)
     }
 
-    /// Closing any descriptor of a file ends the table's locks on it.
+    /// Finishes closing a descriptor, outside the lock. Closing any descriptor of a file ends the
+    /// table's locks on it.
     #[inline]
     fn retire(&self, closed: Option<Descriptor>) -> Option<()> {
         closed.map(|closed| closed.file.inode.locks.release(self))
@@ -175,24 +181,28 @@ impl FileTable {
         slots.descriptors.get_mut(index(fd)).and_then(Option::as_mut).map(visit).ok_or(Errno::EBADF)
     }
 
+    /// The entry for `fd`, even if it was opened with `O_PATH`.
     #[inline]
     pub fn descriptor(&self, fd: usize) -> Result<Descriptor> {
         self.with(fd, |descriptor| descriptor.clone())
     }
 
+    /// The inode behind `fd`, even if it was opened with `O_PATH`.
     pub fn inode(&self, fd: usize) -> Result<Arc<Inode>> {
         self.with(fd, |descriptor| descriptor.file.inode.clone())
     }
 
+    /// Sets whether `fd` closes on `exec`.
     pub fn set_close_on_exec(&self, fd: usize, close: bool) -> Result<()> {
         self.with(fd, |descriptor| descriptor.close_on_exec = close)
     }
 
-    /// Covers every open descriptor. A table never shrinks.
+    /// A range that covers every open descriptor. A table never shrinks.
     pub fn used(&self) -> Range<usize> {
         0..self.slots.lock().descriptors.len()
     }
 
+    /// `EMFILE` unless one of the `allowed` descriptors is free.
     pub fn ensure_free_slot(&self, allowed: Range<usize>) -> Result<()> {
         self.slots.lock().lowest_free(allowed).map(drop)
     }
@@ -210,8 +220,10 @@ impl FileTable {
         Ok(fd)
     }
 
+    /// Stores `descriptor` as number `fd`, and closes the one that had that number.
     pub fn replace(&self, fd: usize, descriptor: Descriptor) -> Result<()> {
-        // If it fails, the clone that is dropped under the lock is not the file's last.
+        // `put` gets a clone, so that if it fails, what it drops under the lock is not the file's
+        // last reference.
         let closed = self.slots.lock().put(fd, descriptor.clone())?;
         self.retire(closed);
         Ok(())

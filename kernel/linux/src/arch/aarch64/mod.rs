@@ -21,9 +21,10 @@ pub const ARCH_MAP_FLAGS: u32 = 0;
 
 /// The signal for `exception`, where AArch64's differs from the other architectures'.
 pub fn exception_signal(task: &mut impl UserThread, exception: Exception) -> Option<FaultSignal> {
-    /// In the syndrome: the flags below are valid.
+    /// The bit of the exception syndrome which says that its floating-point flags are valid.
     const FLAGS_VALID: usize = 1 << 23;
-    /// By the number of each one's flag, which is also the order of their gravity.
+    /// The `si_code` for each of the syndrome's flags. The lowest flag is the gravest, and is
+    /// reported.
     const CODES: [u32; 5] = [FPE_FLTINV, FPE_FLTDIV, FPE_FLTOVF, FPE_FLTUND, FPE_FLTRES];
     let syndrome = task.registers().syndrome;
     let is_known = exception == Exception::FloatingPoint && syndrome & FLAGS_VALID != 0;

@@ -18,9 +18,9 @@ use crate::errno::{Errno, Result};
 use crate::signal::{AltStack, Handler, PaddedInfo, SigSet};
 use crate::user::UserAccess;
 
-/// What a function may use below the stack pointer.
+/// The bytes below the stack pointer that a function may use, and a signal frame must skip.
 pub const RED_ZONE: usize = 0;
-/// The most that a frame takes, with its alignment.
+/// The most stack that a signal frame takes, including its alignment.
 pub const SIGNAL_FRAME_BYTES: usize = size_of::<Frame>() + RECORD_BYTES + size_of::<Link>() + 16;
 
 const RECORD_BYTES: usize = 4096;
@@ -52,7 +52,7 @@ struct Frame {
     context: UserSignalContext,
 }
 
-/// Starts each record: its kind, and its size with the header.
+/// The header of a record: its kind, and its size including the header.
 type Header = [u32; 2];
 const FPU_RECORD: Header = [0x4650_8001, size_of::<FpuRecord>() as u32];
 const SYNDROME_RECORD: Header = [0x4553_5201, 16];

@@ -133,6 +133,7 @@ fn llseek(task: &mut Task, [fd, high, low, result, whence, _]: [usize; 6]) -> Re
     task.write(VirtAddr(result), &offset).and(Ok(0))
 }
 
+/// Serves the file calls that come in a second width, and the legacy ones.
 pub fn file_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<usize>> {
     let [a, b, c, d, e, f] = args;
     let named = UserPath(CWD, a);

@@ -45,26 +45,28 @@ pub type ElfHeader = object::elf::FileHeader32<object::NativeEndian>;
 pub const MMAP_OFFSET_UNIT: u64 = 4096;
 pub const ARCH_MAP_FLAGS: u32 = 0;
 
-/// A 64-bit argument takes a pair of registers, of which the first is even.
+/// The 64-bit argument that follows `index` others. It takes a pair of registers, of which the
+/// first is even.
 #[inline]
 pub fn wide_argument(arguments: [usize; 6], index: usize) -> i64 {
     let first = index.next_multiple_of(2);
     split_offset(arguments[first], arguments[first + 1])
 }
 
+/// A 64-bit value that is passed as two words.
 #[inline]
 pub fn split_offset(low: usize, high: usize) -> i64 {
     (high as i64) << 32 | low as i64
 }
 
-/// No call from the first of the time64 calls on has narrower times.
+/// True if the call in progress takes 64-bit seconds, as all do from `clock_gettime64` on.
 #[inline]
 pub fn has_time64(registers: &Registers) -> bool {
     registers.syscall_number() >= __NR_clock_gettime64 as usize
 }
 
-/// The signal for `exception`, where ARMv7's differs from the other architectures'. Linux sets aside
-/// one undefined instruction of each encoding as a breakpoint.
+/// The signal for `exception`, where ARMv7's differs from the other architectures'. Linux sets
+/// aside one undefined instruction of each encoding as a breakpoint.
 pub fn exception_signal(task: &mut impl UserThread, exception: Exception) -> Option<FaultSignal> {
     const THUMB: usize = 1 << 5;
     if exception != Exception::IllegalInstruction {

@@ -20,10 +20,10 @@ use crate::signal::{AltStack, Handler, PaddedInfo, SigSet, Signal};
 use crate::user::UserAccess;
 
 pub const RED_ZONE: usize = 0;
-/// The most that a frame takes, with its alignment.
+/// The most stack that a signal frame takes, including its alignment.
 pub const SIGNAL_FRAME_BYTES: usize = size_of::<PaddedInfo>() + size_of::<UserSignalContext>() + 8;
 
-/// In `flags`, tells an unwinder that no siginfo comes first.
+/// The value of the context's `flags` which tells an unwinder that the frame has no siginfo.
 const PLAIN_FRAME: usize = 0x5ac3_c35a;
 const VFP_HEADER: [u32; 2] = [0x5646_5001, size_of::<VfpState>() as u32];
 const FPEXC_ENABLED: u32 = 1 << 30;

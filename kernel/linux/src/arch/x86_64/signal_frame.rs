@@ -18,9 +18,9 @@ use crate::errno::{Errno, Result};
 use crate::signal::{AltStack, Handler, PaddedInfo, SigSet};
 use crate::user::UserAccess;
 
-/// What a function may use below the stack pointer.
+/// The bytes below the stack pointer that a function may use, and a signal frame must skip.
 pub const RED_ZONE: usize = 128;
-/// The most that a frame takes, with its alignment.
+/// The most stack that a signal frame takes, including its alignment.
 pub const SIGNAL_FRAME_BYTES: usize =
     size_of::<Frame>() + 16 + FpuState::XSAVE_BYTES + size_of::<u32>() + 64;
 
@@ -58,7 +58,7 @@ struct Frame {
     info: PaddedInfo,
 }
 
-/// In the order of `struct sigcontext`.
+/// The general registers, in the order of `struct sigcontext`.
 #[rustfmt::skip]
 fn saved_registers(registers: &mut UserContext) -> [&mut usize; 18] {
     let UserContext {
@@ -101,7 +101,8 @@ pub fn write_signal_frame(
         reserved: [0; _],
         mask,
     };
-    // As after a call: the return address is just below a multiple of 16.
+    // The handler must find the stack as after a call: the return address is just below a multiple
+    // of 16.
     let context_at = (fpu_state - size_of::<PaddedInfo>() - size_of_val(&context)).align_down(16);
     let sp = context_at - size_of::<usize>();
     task.write(sp, &Frame { return_address: action.restorer, context, info: info.padded() })?;

@@ -1,4 +1,4 @@
-//! Reading and changing a file's mode, owner and times.
+//! The calls that read and change a file's mode, owner and times.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -28,7 +28,8 @@ use crate::vfs::mount;
 use crate::vfs::ram_file::QUOTA;
 use crate::vfs::stat::Statx;
 
-/// `statfs`'s flags: that there are any, and how access times are kept.
+/// The flags that `statfs` reports: set-user-ID bits are ignored, the flags are valid, and access
+/// times are kept as `relatime` does.
 const ST_NOSUID: usize = 0x2;
 const ST_VALID: usize = 0x20;
 const ST_RELATIME: usize = 0x1000;
@@ -36,7 +37,7 @@ const ST_RELATIME: usize = 0x1000;
 /// How a call names its file.
 #[derive(Clone, Copy)]
 pub enum FileArgument {
-    /// With `AT_*` flags.
+    /// A path, with the call's `AT_*` flags.
     Path(UserPath, u32),
     Descriptor(usize),
 }
@@ -49,7 +50,7 @@ impl FileArgument {
         }
     }
 
-    /// Without the flags that only matter to network file systems.
+    /// This argument without the flags that only matter to network file systems.
     fn local(self) -> Self {
         match self {
             Self::Path(path, flags) => {
@@ -59,7 +60,8 @@ impl FileArgument {
         }
     }
 
-    /// `check` says whether the caller may.
+    /// Applies `edit` to the file's metadata and updates its change time, if `check` allows the
+    /// caller to.
     fn change(
         self,
         task: &mut Task,
@@ -107,7 +109,7 @@ pub fn statx(task: &mut Task, subject: FileArgument, mask: u32, address: usize) 
 pub struct StatFs {
     pub magic: usize,
     pub block_size: usize,
-    /// All, free and available.
+    /// The counts of all blocks, of free blocks, and of those available to any user.
     pub blocks: [usize; 3],
     pub files: [usize; 2],
     pub id: [u32; 2],
@@ -176,7 +178,7 @@ pub fn chmod(task: &mut Task, subject: FileArgument, mode: u32) -> Result<usize>
 
 pub fn chown(task: &mut Task, subject: FileArgument, user: u32, group: u32) -> Result<usize> {
     let given = |id| (id != u32::MAX).then_some(id);
-    // An owner may only pass a file among its own groups.
+    // An owner who is not root may only change the file's group, and only to a group of their own.
     let check = |inode: &Inode, who: &Credentials| {
         let Metadata { user: old_user, group: old_group, .. } = *inode.metadata.lock();
         let is_modest = given(user).is_none_or(|user| user == old_user)

@@ -27,7 +27,7 @@ pub fn close_range(task: &mut Task, first: usize, last: usize, flags: u32) -> Re
     if index(first) > index(last) {
         return Err(Errno::EINVAL);
     }
-    // A table that is the caller's alone is kept, and with it the file locks.
+    // A table that nobody shares is not copied, because the file locks that it owns would be lost.
     if flags & CLOSE_RANGE_UNSHARE != 0 && task.files.is_shared() {
         task.set_files(task.files.duplicate()?);
     }

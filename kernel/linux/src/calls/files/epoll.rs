@@ -46,7 +46,8 @@ pub fn control(task: &mut Task, fd: usize, action: u32, target: usize, at: usize
     epoll.control(&own, action, (&file, table::index(target)), request).and(Ok(0))
 }
 
-/// The last two arguments are the address and size of a signal mask to wait under.
+/// Serves `epoll_pwait`. The last two arguments are the address and size of a signal mask to wait
+/// under.
 pub fn wait(task: &mut Task, [fd, to, most, millis, mask, size]: [usize; 6]) -> Result<usize> {
     let most = usize::try_from(most as i32).ok().filter(|&it| it > 0).ok_or(Errno::EINVAL)?;
     let file = task.files.get(fd)?;

@@ -18,6 +18,7 @@ use crate::vfs::directory::Listed;
 use crate::vfs::inode::{Content, Inode};
 use crate::vfs::open_file::OpenFile;
 
+/// Whether a transfer reads from a file or writes to it.
 #[derive(Clone, Copy)]
 pub enum Direction {
     Read,
@@ -28,7 +29,8 @@ fn non_negative(offset: i64) -> Result<u64> {
     offset.try_into().or(Err(Errno::EINVAL))
 }
 
-/// `at` is the offset of a call that leaves the file's own alone.
+/// Reads or writes `segments` of user memory. `at` is the offset given to a call such as `pread`,
+/// which leaves the file's own offset alone.
 #[inline]
 fn transfer(
     task: &mut Task,

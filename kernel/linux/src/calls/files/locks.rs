@@ -75,7 +75,8 @@ where
         (_, F_WRLCK) if !file.writable() => Err(Errno::EBADF),
         (_, F_RDLCK | F_WRLCK | F_UNLCK) => {
             locks.acquire(&request, matches!(command, F_SETLKW | F_OFD_SETLKW))?;
-            // If another thread has closed the descriptor meanwhile, nothing would release the lock.
+            // If another thread has closed the descriptor meanwhile, nothing would release the
+            // lock.
             let is_open = task.files.get(fd).is_ok_and(|now| Arc::ptr_eq(&now, &file));
             if command < F_OFD_GETLK && !is_open {
                 locks.release(&*task.files);

@@ -26,10 +26,10 @@ use crate::errno::Result;
 use crate::task::Task;
 use crate::vfs::path::CWD;
 
-/// The registers that a 64-bit argument takes.
+/// How many registers a 64-bit argument takes.
 const WIDE: usize = size_of::<i64>() / size_of::<usize>();
 
-/// `None` if the call is not about files.
+/// Serves a file or socket call. `None` if `number` is not one.
 #[inline]
 pub fn dispatch(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<usize>> {
     let [a, b, c, ..] = args;
@@ -40,7 +40,8 @@ pub fn dispatch(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result
     }
 }
 
-/// Kept apart, so that `read` and `write` do not pay for its stack frame.
+/// Every file call but `read` and `write`. It is kept apart so that those do not pay for its stack
+/// frame.
 #[inline(never)]
 fn other_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<usize>> {
     let [a, b, c, d, e, f] = args;

@@ -1,4 +1,6 @@
-//! Making, removing and moving names. A file that loses its last one is dropped outside [`TREE`].
+//! The calls that make, remove and move names.
+//!
+//! A file that loses its last one is dropped outside [`TREE`].
 
 use alloc::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Opening files by name, and making ones that have none.
+//! The calls that open files by name, and that make ones that have none.
 
 use alloc::sync::Arc;
 
@@ -102,7 +102,7 @@ fn open_inode(task: &Task, inode: &Arc<Inode>, flags: u32) -> Result<Arc<OpenFil
     }
 }
 
-/// Also says whether the file is new.
+/// Returns the file at `place`, which it creates if there is none, and true if it did create it.
 fn find_or_create(mut place: Location, mode: u32, exclusive: bool) -> Result<(Arc<Inode>, bool)> {
     if place.ends_in_slash() {
         return Err(Errno::EISDIR);

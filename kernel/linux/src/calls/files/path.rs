@@ -27,7 +27,8 @@ impl UserPath {
         locate(task, self.0, path, last)
     }
 
-    /// The file, under `AT_SYMLINK_NOFOLLOW` and `AT_EMPTY_PATH`. Other flags are refused.
+    /// Finds the file that the path names, obeying `AT_SYMLINK_NOFOLLOW` and `AT_EMPTY_PATH`. Other
+    /// flags are refused.
     pub fn find(self, task: &mut Task, flags: u32) -> Result<Arc<Inode>> {
         check_flags(flags, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)?;
         let path = read_path(task, self.1)?;
@@ -48,7 +49,7 @@ pub fn readlink(task: &mut Task, path: UserPath, buffer: usize, size: usize) -> 
     if size as i32 <= 0 {
         return Err(Errno::EINVAL);
     }
-    // An empty path stands for the descriptor, if that is a link's.
+    // An empty path stands for the descriptor itself, if that refers to a symbolic link.
     let is_empty = task.read::<u8>(VirtAddr(path.1))? == 0;
     let link = path.find(task, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)?;
     if is_empty && !link.is_symlink() {

@@ -18,7 +18,7 @@ use crate::user::UserAccess;
 use crate::vfs::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
 use crate::vfs::{MAX_DESCRIPTORS, epoll};
 
-/// What puts a descriptor in each of `select`'s sets.
+/// The events that put a descriptor in each of `select`'s sets: readable, writable and exceptional.
 const SET_EVENTS: [u32; 3] = [READY_TO_READ | POLLHUP | POLLERR, READY_TO_WRITE | POLLERR, POLLPRI];
 
 /// The address and size of a signal mask to wait under.
@@ -26,7 +26,7 @@ type Mask = [usize; 2];
 const NO_MASK: Mask = [0, 0];
 
 struct Watch {
-    /// The caller's way back to the request.
+    /// Which of the program's requests this watch is for.
     index: usize,
     /// `None` if the descriptor is not open.
     file: Option<Arc<OpenFile>>,

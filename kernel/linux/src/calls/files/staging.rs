@@ -1,4 +1,4 @@
-//! Transfers to and from translation regions.
+//! Reads and writes whose user memory lies in a translation region.
 //!
 //! A copy there may wait for a translator, which may hang. Files and pipes copy while they hold
 //! locks that other processes need, so under such a lock a miss fails at once (D4), and the
@@ -20,7 +20,8 @@ use crate::vfs::buffers::{Buffers, IoVec};
 
 /// A longer transfer is made in parts, and another reader or writer may get between them.
 const PART: usize = 16 * PAGE_SIZE;
-/// Every region's TLB holds this many translations, and they cover any directory entry.
+/// The fewest pages that one part of a read asks for. Every region's TLB holds this many
+/// translations, and they cover any directory entry.
 const FEWEST_PAGES: usize = 2;
 
 #[inline]

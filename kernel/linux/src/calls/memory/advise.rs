@@ -55,7 +55,8 @@ pub fn madvise(task: &mut Task, address: VirtAddr, len: usize, advice: u32) -> R
         Advice::Age => task.space.age(range)?,
         Advice::Hint => check_mapped(task, range)?,
         Advice::Free if !is_all_anonymous(task, range) => return Err(Errno::EINVAL),
-        // Freed pages may become zero at any time before they are written, so now will do.
+        // `MADV_FREE` lets pages become zero at any time before they are next written, so doing it
+        // at once is correct.
         Advice::Discard | Advice::Free => task.space.discard(range)?,
         Advice::Remove => remove(task, range)?,
         Advice::Populate(access) => populate(task, range, access)?,
@@ -91,7 +92,7 @@ fn check_mapped(task: &Task, range: VirtRange) -> Result<()> {
     if task.space.covers(range) { Ok(()) } else { Err(Errno::ENOMEM) }
 }
 
-/// A mapping shows a file's own pages, so there is never anything to write back.
+/// Serves `msync`. A mapping shows a file's own pages, so there is never anything to write back.
 pub fn msync(task: &Task, address: VirtAddr, len: usize, flags: u32) -> Result<usize> {
     if flags & !(MS_ASYNC | MS_SYNC | MS_INVALIDATE) != 0
         || flags & (MS_ASYNC | MS_SYNC) == MS_ASYNC | MS_SYNC

@@ -27,7 +27,7 @@ const KNOWN_FLAGS: u32 = MAP_TYPE
     | MAP_DENYWRITE
     | MAP_EXECUTABLE;
 
-/// Linux's default for overcommitting: refuse only what could never fit.
+/// `ENOMEM` if `bytes` exceed all of RAM and swap. This is Linux's default rule for overcommitting.
 pub fn could_fit(bytes: usize) -> Result<()> {
     let pages = bytes / PAGE_SIZE;
     if pages > frames().total() && pages > frames().total() + vm().gauges().swap_total {
@@ -37,7 +37,8 @@ pub fn could_fit(bytes: usize) -> Result<()> {
     }
 }
 
-/// Whether a mapping that is in place has to fit in memory, if it has these rights.
+/// True if `mapping`, given `rights`, would need frames of its own, and so is subject to
+/// [`could_fit`].
 pub fn must_fit(mapping: &Mapping<Kernel>, rights: Rights) -> bool {
     rights.contains(Rights::WRITE) && !mapping.is_shared() && !mapping.no_reserve
 }
@@ -117,7 +118,7 @@ pub fn mmap(
     if flags & (MAP_POPULATE | MAP_NONBLOCK) == MAP_POPULATE {
         let access =
             if rights.contains(Rights::WRITE) && !shared { Rights::WRITE } else { Rights::READ };
-        // Linux does not fail the call for this either.
+        // As on Linux, a failure to populate the mapping does not fail the call.
         populate(task, VirtRange::new(start, len), access).ok();
     }
     lock_new(task, VirtRange::new(start, len), flags & MAP_LOCKED != 0);

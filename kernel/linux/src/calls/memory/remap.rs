@@ -1,4 +1,4 @@
-//! `mremap`.
+//! `mremap`, which grows, shrinks or moves a mapping.
 
 use linux_raw_sys::general::{MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE};
 use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
@@ -50,7 +50,8 @@ pub fn mremap(
     let is_locked = |at| mapping_at(&task.space, at).is_some_and(|mapping| mapping.locked);
     if is_locked(if old.is_empty() { address } else { new.start }) {
         if keeps_old {
-            // The lock goes with the pages. They have moved, so it is too late to fail.
+            // The `mlock` moves with the pages. They have moved already, so it is too late to fail
+            // the call.
             let _ = task.space.set_locked(old, false);
         }
         lock_new(task, new, true);
@@ -66,7 +67,7 @@ fn check_growth(task: &Task, address: VirtAddr, bytes: usize) -> Result<()> {
     })
 }
 
-/// An old length of 0 asks for a second mapping of the same shared pages.
+/// Makes a second mapping of the same shared pages, which is what an old length of 0 asks for.
 fn duplicate(
     task: &Task,
     address: VirtAddr,

@@ -32,7 +32,8 @@ fn bring_in(task: &mut Task, range: VirtRange) -> Result<()> {
     outcome.or(Err(Errno::ENOMEM))
 }
 
-/// `mlock` takes any address, and means the page that holds it.
+/// The pages that hold `len` bytes from `address`. Unlike most calls, `mlock` takes an unaligned
+/// address.
 fn pages_around(address: VirtAddr, len: usize) -> Result<VirtRange> {
     address.0.checked_add(len).ok_or(Errno::EINVAL)?;
     pages(address.align_down(PAGE_SIZE), len + address.page_offset(), Errno::ENOMEM)
@@ -85,7 +86,8 @@ pub fn munlockall(task: &Task) -> Result<usize> {
     set_all_locked(task, false)
 }
 
-/// Locks a new mapping if it is `wanted` or `mlockall` asked for that. The mapping stays regardless.
+/// Locks a new mapping in memory if that is `wanted`, or if `mlockall` asked for it. A failure
+/// leaves the mapping in place.
 #[inline]
 pub fn lock_new(task: &mut Task, range: VirtRange, wanted: bool) {
     let flags = task.process.memory_locking.load(Relaxed);

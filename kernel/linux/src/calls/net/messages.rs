@@ -19,7 +19,7 @@ use crate::unsupported::unsupported;
 use crate::user::UserAccess;
 use crate::vfs::buffers::{Buffers, IoVec, read_iovecs};
 
-/// Linux's limit for one message.
+/// Linux's limit on the descriptors that one message carries.
 const MAX_FILES: usize = 253;
 const MAX_CONTROL_BYTES: usize = 20 << 10;
 
@@ -77,7 +77,8 @@ fn receive(
     Ok((buffers.finish(outcome)?, files))
 }
 
-/// A connection has its address already. TCP ignores another, and a Unix socket refuses it.
+/// Checks an address given to a send. A connection has its address already: TCP ignores another,
+/// and a Unix socket refuses it.
 fn check_destination(socket: &SocketFile, name: usize, name_len: usize) -> Result<()> {
     match socket.end() {
         end if end.is_tcp || name == 0 || name_len as u32 == 0 => Ok(()),
@@ -165,7 +166,8 @@ fn read_files(task: &mut Task, control: IoVec) -> Result<Files> {
         for index in 0..(len - HEAD) / size_of::<u32>() {
             let fd: u32 = task.read(at + HEAD + index * size_of::<u32>())?;
             let file = task.files.descriptor(fd as usize)?.file;
-            // Frames in flight would count for no process when one must be killed.
+            // A token or region in flight would hold frames that count for no process when one must
+            // be killed.
             if file.as_socket().is_some_and(|socket| !socket.0.is_tcp)
                 || file.handle().is_some_and(Handle::holds_frames)
             {
@@ -199,7 +201,8 @@ pub fn recvmsg(task: &mut Task, fd: usize, at: usize, flags: u32) -> Result<usiz
         (VirtAddr(control.address), control.len.saturating_sub(HEAD) / size_of::<u32>());
     let mut len = HEAD;
     let delivered = files.iter().take(room).map_while(|file| {
-        // The place is tried first, so that no descriptor is opened that the program never learns of.
+        // The control buffer is written first, so that no descriptor is opened that the program
+        // never learns of.
         task.write(to, &Control { len, kind: RIGHTS })
             .and_then(|()| task.write(to + len, &-1))
             .ok()?;

@@ -34,7 +34,7 @@ impl SocketFile {
         &self.0.as_socket().expect("checked when it was made").0
     }
 
-    /// What the file's flags add to a call's.
+    /// The `MSG_*` flags that the file's own flags add to every call on it.
     pub fn flags(&self) -> u32 {
         bits_if(self.0.flags() & O_NONBLOCK != 0, MSG_DONTWAIT)
     }
@@ -76,7 +76,7 @@ pub fn socketpair(task: &mut Task, request @ [_, flags, _]: [u32; 3], to: usize)
     task.install_pair(&files, flags, to)
 }
 
-/// Names an end that has no name, and says whether it did.
+/// Binds `end` to `address` unless it has a name already. Returns true if it did.
 fn name(task: &Task, end: &Arc<SocketEnd>, mut address: Address) -> Result<bool> {
     if end.state.lock().name.is_some() {
         return Ok(false);

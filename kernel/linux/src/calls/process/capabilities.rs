@@ -19,7 +19,8 @@ fn sets(who: &Credentials) -> Sets {
     [u32::MAX, u32::MAX >> (63 - CAP_LAST_CAP)].map(|all| held.map(|held| all * u32::from(held)))
 }
 
-/// Reads the process ID. A program learns the version by offering a wrong one.
+/// Reads the thread ID from a capability header. If the header's version is wrong, it stores the
+/// right one, which is how programs learn it.
 fn read_header(task: &mut Task, header: VirtAddr) -> Result<u32> {
     match task.read::<[u32; 2]>(header)? {
         [_LINUX_CAPABILITY_VERSION_3, pid] => Ok(pid),

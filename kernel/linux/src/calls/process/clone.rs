@@ -1,4 +1,4 @@
-//! Creating processes and threads.
+//! `clone`, `fork` and `vfork`, which create processes and threads.
 //!
 //! All that can fail is done before the child is listed, and the child starts only after that.
 
@@ -23,7 +23,8 @@ use crate::task::{SpaceUsers, Task, VforkHold};
 use crate::unsupported::unsupported;
 use crate::user::{USER_END, UserAccess};
 
-/// `CLONE_SYSVSEM` shares nothing that exists here, and Linux too ignores `CLONE_DETACHED`.
+/// The flags that `clone` accepts. `CLONE_SYSVSEM` shares nothing that exists here, and Linux too
+/// ignores `CLONE_DETACHED`.
 const SUPPORTED: u32 = CSIGNAL
     | CLONE_VM
     | CLONE_FS
@@ -156,7 +157,7 @@ fn register_child(
     let mut table = TABLE.lock();
     let mut group = parent.thread_group.lock();
     let creator = group.member(task.tid);
-    // Whatever is ending the creator would miss the child.
+    // Whatever has killed the creator has already gone over the threads, and would miss a new one.
     if creator.killed {
         return Err(Errno::ERESTARTSYS);
     }

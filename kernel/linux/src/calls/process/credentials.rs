@@ -13,9 +13,11 @@ use crate::task::Task;
 use crate::user::UserAccess;
 
 const MAX_GROUPS: usize = 256;
-/// In a call, leaves an ID as it is.
+/// The value with which a call asks to leave an ID as it is.
 const UNCHANGED: u32 = u32::MAX;
 
+/// Changes the caller's user IDs or group IDs.
+///
 /// `change` gets the old IDs and whether the caller is root. It gives the real, effective and
 /// saved ones that are wanted, or `None` to refuse. Only root can take an ID that it does not have.
 fn set(

@@ -6,7 +6,7 @@ use crate::process::Family;
 use crate::process::table::TABLE;
 use crate::task::Task;
 
-/// `id` names a process or one of its threads. 0 is the caller.
+/// The family of the process that has ID `id`, or has a thread with it. 0 stands for the caller.
 fn family_of(task: &Task, id: Pid) -> Result<Family> {
     let mut table = TABLE.lock();
     let pid = if id == 0 { task.process.pid } else { table.find(id).ok_or(Errno::ESRCH)?.pid };

@@ -12,7 +12,8 @@ use crate::task::Task;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
 
-/// No core is ever dumped, which satisfies any limit on its size.
+/// The limits that can be changed, because the kernel enforces them. No core is ever dumped, which
+/// satisfies any limit on its size.
 const ENFORCED: [u32; 4] = [RLIMIT_STACK, RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_CORE];
 
 pub fn prlimit(
@@ -27,7 +28,8 @@ pub fn prlimit(
     task.write_optional(old, &previous).map(|()| 0)
 }
 
-/// This and `setrlimit` hold each limit in a word, whose highest value means none.
+/// Serves `getrlimit`. Like `setrlimit`, it holds each limit in a word, whose highest value means
+/// no limit.
 pub fn getrlimit(task: &mut Task, resource: u32, to: VirtAddr) -> Result<usize> {
     let Limit { soft, hard } = exchange(task, 0, resource, None)?;
     task.write(to, &[soft, hard].map(|limit| limit.try_into().unwrap_or(usize::MAX))).map(|()| 0)
@@ -39,7 +41,8 @@ pub fn setrlimit(task: &mut Task, resource: u32, from: VirtAddr) -> Result<usize
     exchange(task, 0, resource, Some(Limit { soft, hard })).map(|_| 0)
 }
 
-/// Returns the old limit.
+/// Sets a limit of process `pid` to `new`, if that is given, and returns the old limit. 0 stands
+/// for the caller.
 fn exchange(task: &Task, pid: Pid, resource: u32, new: Option<Limit>) -> Result<Limit> {
     let process = if pid == 0 { Some(task.process.clone()) } else { process::find(pid) };
     let process = process.ok_or(Errno::ESRCH)?;

@@ -19,7 +19,7 @@ use crate::user::UserAccess;
 /// `getpriority` returns 20 minus the nice value.
 const PRIORITY: usize = 20;
 
-/// 0 is the caller.
+/// The kernel thread that runs thread `tid`. 0 stands for the caller.
 pub fn find_thread(task: &Task, tid: Pid) -> Result<Arc<Thread>> {
     if tid == 0 {
         return Ok(task.thread.clone());

@@ -1,4 +1,4 @@
-//! Waiting for children.
+//! `wait4` and `waitid`, with which a parent learns that a child has ended, stopped or continued.
 
 use alloc::sync::Arc;
 
@@ -21,14 +21,14 @@ const COMMON_OPTIONS: u32 = WNOHANG | WSTOPPED | WCONTINUED | __WCLONE | __WALL 
 enum Which {
     Any,
     Process(Pid),
-    /// 0 is the caller's.
+    /// The children in a process group. 0 stands for the caller's own group.
     Group(Pid),
 }
 
 struct Report {
     child: Arc<Process>,
     status: Status,
-    /// Of the descendants that the child has waited for.
+    /// What the descendants that the child has waited for have used.
     children_usage: Usage,
 }
 
@@ -40,7 +40,7 @@ impl Report {
         usage
     }
 
-    /// A null pointer declines it.
+    /// Stores the usage at `to`, unless that is null.
     fn write_usage(&self, task: &mut Task, to: VirtAddr) -> Result<()> {
         if to.0 == 0 { Ok(()) } else { task.write(to, &ResourceUsage::from(self.usage())) }
     }
@@ -119,7 +119,7 @@ pub fn wait4(
         return Err(Errno::EINVAL);
     }
     let which = match pid {
-        // It cannot be negated into a process group.
+        // The lowest integer cannot be negated into the ID of a process group.
         i32::MIN => return Err(Errno::ESRCH),
         -1 => Which::Any,
         1.. => Which::Process(pid.unsigned_abs()),
