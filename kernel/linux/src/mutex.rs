@@ -38,7 +38,7 @@ impl Mutex {
     }
 
     /// Waits for the mutex. It fails only if `task` is killed meanwhile.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self, task: &mut dyn Caller) -> Result<MutexGuard<'_>> {
         if self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
             self.wait(task)?;
@@ -46,6 +46,13 @@ impl Mutex {
         let held = task.held_mutexes().clone();
         held.store(held.load(Relaxed) + 1, Relaxed);
         Ok(MutexGuard { mutex: self, held })
+    }
+
+    /// Kept out of line, so that unlocking a mutex that nobody waits for is a few instructions.
+    #[cold]
+    #[inline(never)]
+    fn wake_waiter(&self) {
+        self.released.wake_first();
     }
 
     #[cold]
@@ -60,7 +67,7 @@ impl Drop for MutexGuard<'_> {
     fn drop(&mut self) {
         self.held.store(self.held.load(Relaxed) - 1, Relaxed);
         if self.mutex.state.swap(FREE, Release) == CONTENDED {
-            self.mutex.released.wake_first();
+            self.mutex.wake_waiter();
         }
     }
 }

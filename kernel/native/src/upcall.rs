@@ -56,7 +56,7 @@ pub fn upcall_answer(registers: &Registers, trap: Trap) -> Option<Answer> {
 
 /// Enters user mode. Most translators answer with their first trap, and the personality serves the
 /// rest.
-#[inline]
+#[inline(always)]
 fn run(task: &mut impl CallingThread) -> Outcome {
     let trap = task.registers().run();
     upcall_answer(task.registers(), trap).map_or_else(|| task.serve_upcall_traps(trap), Ok)

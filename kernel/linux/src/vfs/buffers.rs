@@ -124,7 +124,11 @@ impl<'a> Buffers<'a> {
     /// [`Buffers::copy_to_user`] for bytes that may be a frame's.
     #[inline]
     pub fn copy_reader_to_user(&mut self, bytes: Reader) -> Result<()> {
-        self.advance(bytes.len(), |task, address, part| task.copy_out(address, bytes.part(part)))
+        self.advance(
+            bytes.len(),
+            #[inline(always)]
+            |task, address, part| task.copy_out(address, bytes.part(part)),
+        )
     }
 
     /// Fills `bytes` from the program, as far as its data goes.
@@ -174,7 +178,7 @@ impl<'a> Buffers<'a> {
     /// Passes over up to `len` bytes, giving `copy` each address and the range of the `len` that
     /// belongs there. No range crosses a user page, so a copy that fails has moved nothing and the
     /// count is exact.
-    #[inline]
+    #[inline(always)]
     pub fn advance(
         &mut self,
         len: usize,
