@@ -14,7 +14,9 @@ mod self_test;
 
 use core::fmt::Display;
 
-use pagoda_abi::settings::{self, Setting};
+use pagoda_abi::settings;
+use pagoda_abi::settings::choice::{Kpti, Tags};
+use pagoda_base::Settings;
 use pagoda_core::boot_archive::BootArchive;
 use pagoda_core::machine::{self, BootMemory, MemoryUse, NO_MEMORY};
 use pagoda_core::thread::{NewThread, Start};
@@ -22,7 +24,7 @@ use pagoda_core::{Kernel, Native, frames, reclaim, sched};
 use pagoda_drivers::console;
 use pagoda_drivers::swap::{self, RamSwap};
 use pagoda_hal::{BootInfo, CpuSet, Halt, MmuOptions, PAGE_SIZE, Port};
-use pagoda_vm::{Evictor, Settings};
+use pagoda_vm::Evictor;
 
 /// Starts the kernel. The port calls it on the first CPU, which ends as that CPU's idle thread.
 #[unsafe(no_mangle)]
@@ -34,8 +36,7 @@ fn kernel_main(boot: &'static BootInfo) -> ! {
         let (setting, value) = or_refuse(settings::parse_assignment(assignment));
         settings.set(setting, value);
     }
-    let is_on = |setting| settings.is(setting, "on");
-    let options = MmuOptions { tags: is_on(Setting::Tags), kpti: is_on(Setting::Kpti) };
+    let options = MmuOptions { tags: settings.is(Tags::On), kpti: settings.is(Kpti::On) };
     or_refuse(Native::configure_mmu(options));
     // SAFETY: `boot` is the port's description.
     let (evictor, archive) = or_refuse(unsafe { set_up_memory(boot, settings) });

@@ -4,9 +4,9 @@ use alloc::boxed::Box;
 use core::hint::black_box;
 use core::{mem, ptr};
 
-use pagoda_abi::settings::Setting;
+use pagoda_abi::settings::choice::SelfTest;
 use pagoda_core::machine::spin_until;
-use pagoda_core::{Frame, vm};
+use pagoda_core::{Frame, settings};
 
 /// Misbehaves as the setting says.
 ///
@@ -14,15 +14,15 @@ use pagoda_core::{Frame, vm};
 /// prologue lacks one frame. Either this function's or its caller's then still leads here.
 #[inline(never)]
 pub fn run() {
-    let chosen = |word| vm().settings.is(Setting::SelfTest, word);
-    if chosen("panic") {
+    let chosen = |test| settings().is(test);
+    if chosen(SelfTest::Panic) {
         panic!("self_test=panic");
-    } else if chosen("fault") {
+    } else if chosen(SelfTest::Fault) {
         // SAFETY: no address space is current, so this faults, and the port never resumes it.
         unsafe { ptr::without_provenance::<u8>(0xbad).read_volatile() };
-    } else if chosen("leak") {
+    } else if chosen(SelfTest::Leak) {
         mem::forget((Frame::zeroed(), black_box(Box::new(0_u8))));
-    } else if chosen("hang") {
+    } else if chosen(SelfTest::Hang) {
         spin_until(|| false);
     }
 }

@@ -54,7 +54,7 @@ fn lone_page() -> Checked<bool> {
     println!("A process maps one page, and writes to it.");
     let mut world = machine();
     [map(START, 1), write(START, 1)].into_iter().try_for_each(|op| world.step(0, op))?;
-    let reserved = world.gauges().reserved;
+    let reserved = world.gauges().held.reserved;
     println!("  frames reserved: {reserved}");
     world.finish().map(|()| reserved == 0)
 }
@@ -69,7 +69,7 @@ fn parent_and_child() -> Checked<bool> {
         world.step(cpu, write(page, 1))?;
         frames.push(frame(&*world, cpu, page)?);
     }
-    let reserved = world.gauges().reserved;
+    let reserved = world.gauges().held.reserved;
     println!("  frames {frames:3?}, frames reserved: {reserved}");
     world.finish().map(|()| frames[1] == frames[0] + 1 && reserved == GROUP - 2)
 }

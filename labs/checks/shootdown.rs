@@ -47,7 +47,7 @@ fn state(world: &dyn World) -> String {
         [false, true] => "CPU 1 alone",
         [false, false] => "neither CPU",
     };
-    format!("Reached by {who}; frames in quarantine: {}.", world.gauges().quarantined)
+    format!("Reached by {who}; frames in quarantine: {}.", world.gauges().held.quarantined)
 }
 
 fn tell(config: &Config, steps: &[Step]) {

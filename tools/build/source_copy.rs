@@ -30,7 +30,10 @@ pub struct SourceCopy(pub PathBuf);
 impl SourceCopy {
     pub fn new(folder: PathBuf, changes: &Changes) -> Result<Self> {
         let copy = Self(folder);
-        source_files()?.iter().try_for_each(|file| copy.write(file, changes))?;
+        source_files()?
+            .iter()
+            .chain(changes.0.keys())
+            .try_for_each(|it| copy.write(it, changes))?;
         Ok(copy)
     }
 
@@ -51,10 +54,25 @@ impl SourceCopy {
     pub fn cargo(&self, verb: &str) -> Command {
         let mut command = cargo::command(verb);
         command.current_dir(&self.0).env("CARGO_TARGET_DIR", self.0.join("target"));
-        for profile in ["dev", "dev.package.pagoda-vm", "dev.package.pagoda-dvmt"] {
-            command.args(["--config", &format!("profile.{profile}.opt-level=0")]);
+        for profile in ["", ".package.pagoda-base", ".package.pagoda-vm", ".package.pagoda-dvmt"] {
+            command.args(["--config", &format!("profile.dev{profile}.opt-level=0")]);
         }
         command.args(["--config", "profile.dev.debug=false"]);
         command
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manuals_example_builds_and_passes_its_tests() {
+        let (folder, patch) = (tempfile::tempdir().unwrap(), root().join("docs/extending.patch"));
+        let copy = SourceCopy::new(folder.path().into(), &Changes::of(&patch).unwrap()).unwrap();
+        let arguments = ["-p", "pagoda-model", "--test", "directed", "drop_behind::"];
+        let run = copy.cargo("test").args(arguments).output().unwrap();
+        let [output, errors] = [&run.stdout, &run.stderr].map(|it| String::from_utf8_lossy(it));
+        assert!(output.contains("test result: ok. 2 passed"), "{errors}{output}");
     }
 }

@@ -2,7 +2,8 @@
 #![allow(unsafe_code)]
 
 use pagoda_abi::serial::SerialLine;
-use pagoda_abi::settings::Setting;
+use pagoda_abi::settings::choice::{OnPanic, Smt};
+use pagoda_abi::settings::{Choice, Setting};
 use pagoda_hal::{Halt, MAX_CPUS};
 
 use crate::{SetAtBoot, deadline};
@@ -43,13 +44,12 @@ pub static OPTIONS: SetAtBoot<Options> = SetAtBoot::new(Options {
 /// No other CPU has started.
 pub unsafe fn read(command_line: &str) {
     let value = |setting: Setting| setting.on_line(command_line);
-    let is = |setting: Setting, word| setting.parse(word) == Ok(value(setting));
-    let endings = [("reboot", Ending::Reboot), ("halt", Ending::Halt)];
-    let chosen = endings.into_iter().find(|&(word, _)| is(Setting::OnPanic, word));
+    let endings = [(OnPanic::Reboot, Ending::Reboot), (OnPanic::Halt, Ending::Halt)];
+    let chosen = endings.into_iter().find(|(choice, _)| choice.is_on_line(command_line));
     let options = Options {
         console: SerialLine::unpack(value(Setting::Console)),
         max_cpus: value(Setting::MaxCpus) as usize,
-        smt: is(Setting::Smt, "on"),
+        smt: Smt::On.is_on_line(command_line),
         on_panic: chosen.map_or(Ending::PowerOff, |(_, ending)| ending),
     };
     // SAFETY: the caller's promise.

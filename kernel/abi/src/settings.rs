@@ -32,8 +32,56 @@ pub enum Changes {
     AnyTime,
 }
 
+/// One of the words that a setting can be set to. Each such setting has an enum of its own name in
+/// [`choice`], so that code which tests for a word is checked by the compiler.
+pub trait Choice: Copy {
+    /// The setting that these are the choices of.
+    const SETTING: Setting;
+
+    /// The number that stands for this choice.
+    fn value(self) -> u32;
+
+    /// True if a kernel command line leaves the setting at this choice.
+    fn is_on_line(self, command_line: &str) -> bool {
+        Self::SETTING.on_line(command_line) == self.value()
+    }
+}
+
+/// Turns the middle of a line of the table into its [`Values`].
+macro_rules! values {
+    (Choice($($variant:ident $word:literal),*)) => { Values::Choice(&[$($word),*]) };
+    (Serial()) => { Values::Serial };
+    ($kind:ident $limits:tt) => { Values::$kind $limits };
+}
+
+/// Declares the enum of a setting that is a choice, and nothing for any other.
+macro_rules! choice_type {
+    ($setting:ident $meaning:literal Choice($($variant:ident $word:literal),*)) => {
+        #[doc = $meaning]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $setting {
+            $(#[doc = $word] $variant,)*
+        }
+
+        impl super::Choice for $setting {
+            const SETTING: super::Setting = super::Setting::$setting;
+
+            #[inline(always)]
+            fn value(self) -> u32 {
+                self as u32
+            }
+        }
+    };
+    ($($other:tt)*) => {};
+}
+
 macro_rules! settings {
-    ($($variant:ident $key:literal $changes:ident $values:expr, $meaning:literal;)*) => {
+    ($($variant:ident $key:literal $changes:ident $kind:ident $values:tt, $meaning:literal;)*) => {
+        /// An enum for each setting that is a choice of words.
+        pub mod choice {
+            $(choice_type!($variant $meaning $kind $values);)*
+        }
+
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Setting {
             $(#[doc = $meaning] $variant,)*
@@ -53,8 +101,7 @@ macro_rules! settings {
 
             #[inline(always)]
             pub const fn values(self) -> Values {
-                use Values::*;
-                [$($values),*][self as usize]
+                [$(values!($kind $values)),*][self as usize]
             }
 
             pub const fn meaning(self) -> &'static str {
@@ -65,15 +112,15 @@ macro_rules! settings {
 }
 
 settings! {
-    Shootdown "shootdown" AnyTime Choice(&["lazy", "sync"]), "how unmapping reaches other CPUs";
-    Swapout "swapout" AnyTime Choice(&["lazy", "sync"]), "how background eviction reaches other CPUs";
-    Fork "fork" AnyTime Choice(&["share", "stock", "copy"]),
+    Shootdown "shootdown" AnyTime Choice(Lazy "lazy", Sync "sync"), "how unmapping reaches other CPUs";
+    Swapout "swapout" AnyTime Choice(Lazy "lazy", Sync "sync"), "how background eviction reaches other CPUs";
+    Fork "fork" AnyTime Choice(Share "share", Stock "stock", Copy "copy"),
         "share leaf tables; copy anonymous entries only; copy all entries";
-    TlbShare "tlb_share" AnyTime Choice(&["on", "off"]), "global TLB entries for the libraries of each new zygote";
-    Reserve "reserve" AnyTime Choice(&["on", "off"]), "reserve aligned groups of frames";
-    Dvmt "dvmt" AnyTime Choice(&["on", "off"]), "whether a process may create translation regions";
-    Tags "tags" AtBoot Choice(&["on", "off"]), "use PCIDs or ASIDs, where the CPU has them";
-    Kpti "kpti" AtBoot Choice(&["off", "on"]), "separate kernel and user tables";
+    TlbShare "tlb_share" AnyTime Choice(On "on", Off "off"), "global TLB entries for the libraries of each new zygote";
+    Reserve "reserve" AnyTime Choice(On "on", Off "off"), "reserve aligned groups of frames";
+    Dvmt "dvmt" AnyTime Choice(On "on", Off "off"), "whether a process may create translation regions";
+    Tags "tags" AtBoot Choice(On "on", Off "off"), "use PCIDs or ASIDs, where the CPU has them";
+    Kpti "kpti" AtBoot Choice(Off "off", On "on"), "separate kernel and user tables";
     EpochMicros "epoch_us" AnyTime Number { default: 2000, min: 200, max: 100_000 },
         "the longest that a CPU runs user code without a sweep";
     RingSize "ring_size" AtBoot Number { default: 256, min: 1, max: 4096 },
@@ -107,15 +154,15 @@ settings! {
         "how long a transfer to or from a disk may take";
     TraceEvents "trace_events" AtBoot Number { default: 0, min: 0, max: 1 << 22 },
         "the latest events that each CPU keeps for `--trace`, at 40 bytes each; 0 is off";
-    Console "console" AtBoot Serial, "the serial port, and its speed";
+    Console "console" AtBoot Serial(), "the serial port, and its speed";
     Deadline "deadline" AtBoot Number { default: 0, min: 0, max: 10_000_000 },
         "seconds after which the kernel says where each CPU is and panics; 0 is never";
-    OnPanic "panic" AtBoot Choice(&["poweroff", "reboot", "halt"]), "what follows a panic's report";
+    OnPanic "panic" AtBoot Choice(PowerOff "poweroff", Reboot "reboot", Halt "halt"), "what follows a panic's report";
     MaxCpus "maxcpus" AtBoot Number { default: 256, min: 1, max: 256 }, "the most CPUs to use";
-    Smt "smt" AtBoot Choice(&["on", "off"]), "use every thread of a core, or only its first";
+    Smt "smt" AtBoot Choice(On "on", Off "off"), "use every thread of a core, or only its first";
     MaxMemoryMib "maxmem_mib" AtBoot Number { default: 0, min: 0, max: 1 << 24 },
         "the most free RAM to use, besides `swap_ram_mib`; 0 is all";
-    SelfTest "self_test" AtBoot Choice(&["off", "panic", "fault", "leak", "hang"]),
+    SelfTest "self_test" AtBoot Choice(Off "off", Panic "panic", Fault "fault", Leak "leak", Hang "hang"),
         "misbehave on purpose, to show that it is reported";
 }
 

@@ -11,9 +11,9 @@ use crate::Kernel;
 use crate::ipc::Endpoint;
 
 /// The right to a pool of frames.
-pub type Token = pagoda_vm::Token<Kernel>;
+pub type Token = pagoda_vm::mechanisms::Token<Kernel>;
 /// A range of addresses whose translations a [`Translator`] supplies.
-pub type Region = pagoda_vm::Region<Kernel>;
+pub type Region = pagoda_vm::mechanisms::Region<Kernel>;
 
 /// A counted reference to one of Pagoda's own objects.
 #[derive(Clone)]
@@ -22,7 +22,9 @@ pub enum Handle {
     Endpoint(Arc<Endpoint>),
     /// An endpoint that its holder may only call.
     CallOnlyEndpoint(Arc<Endpoint>),
+    /// A token, with whatever rights it has.
     Token(Arc<Token>),
+    /// A region, whose holder may insert and flush translations.
     Region(Arc<Region>),
 }
 
@@ -79,17 +81,10 @@ pub enum Translator {
 
 /// A function in user mode that answers misses.
 pub struct Upcall {
+    /// The function's address.
     pub entry: VirtAddr,
     /// The function's first argument, which the program chose.
     pub context: usize,
     /// False if the program has promised that the function uses no floating-point register.
     pub saves_fpu: bool,
-}
-
-impl Translator {
-    /// The translator that `region` was created with.
-    #[inline]
-    pub fn of(region: &Region) -> &Self {
-        region.translator().downcast_ref().expect("every region is created with a `Translator`")
-    }
 }

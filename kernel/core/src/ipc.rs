@@ -18,12 +18,14 @@ use pagoda_abi::counters::Counter;
 use crate::handle::Handle;
 use crate::sync::Lock;
 use crate::wait::hand_off_until;
-use crate::{Thread, WaitError, thread, vm};
+use crate::{Thread, WaitError, counters, thread};
 
 /// Why a call got no reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallError {
+    /// A signal reached the caller.
     Interrupted,
+    /// The caller's deadline passed.
     TimedOut,
     /// The receiver dropped its [`Reply`].
     Abandoned,
@@ -167,7 +169,7 @@ impl Endpoint {
         deadline: Option<u64>,
         mut keep_waiting: impl FnMut() -> bool,
     ) -> Result<(), CallError> {
-        vm().count(Counter::IpcCalls, 1);
+        counters().add(Counter::IpcCalls, 1);
         let current = thread::current();
         let serial = {
             let mut mailbox = current.mailbox.lock();

@@ -18,12 +18,10 @@ extern crate alloc;
 
 pub mod accounting;
 pub mod boot_archive;
-pub mod console;
 pub mod handle;
 pub mod ipc;
 pub mod load;
 pub mod machine;
-#[allow(missing_docs)]
 pub mod reclaim;
 pub mod sched;
 mod stack;
@@ -32,7 +30,7 @@ pub mod thread;
 pub mod time;
 pub mod wait;
 
-pub use machine::{Kernel, frames, vm};
+pub use machine::{Kernel, counters, frames, settings, vm};
 pub use pagoda_current::Native;
 pub use thread::Thread;
 pub use wait::{WaitError, WaitQueue};
@@ -52,7 +50,7 @@ pub type Space = pagoda_vm::Space<Kernel>;
 pub mod sync {
     /// A spin lock. Interrupts are masked, so a CPU that waits for it answers TLB shootdowns as it
     /// spins: the holder may be waiting for that answer.
-    pub type Lock<T> = pagoda_vm::sync::Lock<crate::Kernel, T>;
+    pub type Lock<T> = pagoda_base::sync::Lock<crate::Kernel, T>;
 }
 
 /// Succeeds if a few small heap allocations are sure to succeed.

@@ -12,12 +12,14 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
+use pagoda_base::{Base, Counters, Platform, Settings};
 use pagoda_hal::{BootInfo, Mmu, PAGE_SIZE, Pfn};
-use pagoda_vm::{Frames, Heap, Machine, Nodes, Settings, Vm};
+use pagoda_vm::{Frames, Heap, Machine, Nodes, Vm};
 use spin::Once;
 
 use crate::boot_archive::{self, BootArchive};
-use crate::{Native, sched, stack, switch, time};
+use crate::handle::Translator;
+use crate::{Native, reclaim, sched, stack, switch, time};
 
 /// What the user is told when the kernel runs out of memory as it starts.
 pub const NO_MEMORY: &str = "not enough memory";
@@ -34,14 +36,38 @@ pub type Ranges = heapless::Vec<Range<Pfn>, 256>;
 pub struct Kernel;
 
 static FRAMES: Once<Frames<Kernel>> = Once::new();
+static BASE: Once<Base<Kernel>> = Once::new();
 static VM: Once<Vm<Kernel>> = Once::new();
 static CPU_COUNT: AtomicUsize = AtomicUsize::new(0);
 
 #[global_allocator]
 static HEAP: Heap<Kernel> = Heap::new();
 
-impl Machine for Kernel {
+impl Platform for Kernel {
     type Mmu = Native;
+
+    #[inline]
+    fn base() -> &'static Base<Self> {
+        BASE.get().expect("memory is set up first")
+    }
+
+    #[inline]
+    fn serve_shootdowns() {
+        vm().sweep();
+    }
+
+    fn preempt() {
+        sched::preempt();
+    }
+
+    fn yield_now() {
+        sched::preempt();
+        sched::yield_now();
+    }
+}
+
+impl Machine for Kernel {
+    type UserPager = Translator;
 
     #[inline]
     fn frames() -> &'static Frames<Self> {
@@ -53,19 +79,26 @@ impl Machine for Kernel {
         VM.get().expect("memory is set up first")
     }
 
-    fn preempt() {
-        sched::preempt();
-    }
-
-    fn yield_now() {
-        sched::preempt();
-        sched::yield_now();
+    fn wake_user_pagers() {
+        reclaim::NOTICES.wake_all();
     }
 
     #[inline]
     fn count_for_thread(counter: Counter, events: u64) {
         switch::count(counter, events);
     }
+}
+
+/// Returns the current settings. Panics before [`init`].
+#[inline]
+pub fn settings() -> &'static Settings {
+    Kernel::settings()
+}
+
+/// Returns the machine's counters. Panics before [`init`].
+#[inline]
+pub fn counters() -> &'static Counters<Kernel> {
+    &Kernel::base().counters
 }
 
 /// Returns the frame allocator. Panics before [`init`].
@@ -144,8 +177,9 @@ pub unsafe fn init(
     });
     // SAFETY: the caller's promise, and the allocator has just been told of the loan.
     let archive = unsafe { BootArchive::new(boot.archive.clone(), lent.clone()) };
-    VM.try_call_once(|| Vm::new(boot.cpu_count, settings)).or(Err(NO_MEMORY))?;
-    if let events @ 1.. = vm().settings.get(Setting::TraceEvents) as usize {
+    BASE.try_call_once(|| Base::new(boot.cpu_count, settings)).or(Err(NO_MEMORY))?;
+    VM.try_call_once(|| Vm::new(boot.cpu_count)).or(Err(NO_MEMORY))?;
+    if let events @ 1.. = Kernel::settings().get(Setting::TraceEvents) as usize {
         // A trace's map of memory shows the archive's frames too.
         if !lent.is_empty() {
             let at = free.partition_point(|range| range.start < lent.start);

@@ -1,50 +1,58 @@
-//! The thread that frees memory: it ends reservations first, and then evicts pages.
+//! The thread that frees memory: it takes back spare frames first, and then evicts pages.
 //!
-//! It works in the background from the low watermark to the high one. A thread that finds no
-//! memory takes a ticket and waits; serving a ticket is *direct reclaim*, which may interrupt.
+//! The guarantee: a thread that finds no memory is told that there is none only after eviction has
+//! been tried for it, at some time after it asked.
 //!
-//! Anonymous pages and frames granted to tokens are evicted in proportion to their shares of memory.
+//! The thread works in the background, from the low watermark to the high one. A thread that cannot
+//! go on takes a *ticket* and sleeps. Serving a ticket is *direct reclaim*, which may interrupt other
+//! CPUs in order to be quick. One round of it answers every ticket that was taken before it began.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use pagoda_abi::settings::Setting;
-use pagoda_vm::{Eviction, Evictor, MAX_TRANSFER, Pressure};
+use pagoda_vm::{Eviction, Evictor, Pressure};
 
 use crate::machine::cpu_count;
 use crate::thread::{NewThread, Start};
 use crate::time::{self, MICROSECOND, MILLISECOND};
-use crate::{Kernel, WaitError, WaitQueue, frames, sched, vm, wait};
+use crate::{Kernel, WaitError, WaitQueue, frames, sched, settings, vm, wait};
 
 /// How long background eviction rests after it has found nothing to evict.
 const REST: u64 = 100 * MILLISECOND;
 /// Failed writes in a row after which a waiting thread is told that there is no memory.
 const WRITE_ATTEMPTS: usize = 4;
 
+/// Where the thread sleeps while it has nothing to do.
 static WORK: WaitQueue = WaitQueue::new();
+/// Set when free memory has fallen low enough for background work.
 static NUDGED: AtomicBool = AtomicBool::new(false);
 static STOPPING: AtomicBool = AtomicBool::new(false);
 /// Background eviction is pointless before this time.
 static RESTING_UNTIL: AtomicU64 = AtomicU64::new(NO_SWAP);
 const NO_SWAP: u64 = u64::MAX;
 
+/// The last ticket that was taken. They are numbered from 1.
 static TICKETS: AtomicU64 = AtomicU64::new(0);
+/// The last ticket that has been answered.
 static SERVED: AtomicU64 = AtomicU64::new(0);
 /// The last ticket for which something was freed.
 static HELPED: AtomicU64 = AtomicU64::new(0);
+/// Where the holders of tickets sleep.
 static ANSWERS: WaitQueue = WaitQueue::new();
 /// Woken when a token's owner may have been asked for victims.
 pub static NOTICES: WaitQueue = WaitQueue::new();
 
+/// Starts the thread. Without an `evictor` there is no swap, and it only takes back spare frames.
 pub fn start(evictor: Option<Evictor<Kernel>>) -> pagoda_vm::Result<()> {
     if evictor.is_some() {
         RESTING_UNTIL.store(0, Relaxed);
     }
-    let evictors = evictor.map(|anonymous| Evictors { anonymous, granted_debt: 0 });
-    NewThread::new((0..cpu_count()).collect(), None)?.start(Start::Apart, || run(evictors));
+    NewThread::new((0..cpu_count()).collect(), None)?.start(Start::Apart, || run(evictor));
     Ok(())
 }
 
+/// Tells the thread to end, for power-off.
 pub(crate) fn stop() {
     STOPPING.store(true, SeqCst);
     WORK.wake_all();
@@ -54,7 +62,7 @@ fn eviction_is_due(watermark: Pressure) -> bool {
     frames().pressure() >= watermark && time::now() >= RESTING_UNTIL.load(Relaxed)
 }
 
-/// Wakes the thread if memory is low. Called after each fault.
+/// Wakes the thread if memory is low. It is called after each fault.
 #[inline]
 pub fn check_watermark() {
     if eviction_is_due(Pressure::BelowLow) {
@@ -62,8 +70,9 @@ pub fn check_watermark() {
     }
 }
 
+/// Wakes the thread if there is work for it. It is called at each timer tick.
 pub(crate) fn on_tick() {
-    if frames().reservations_unwelcome() && vm().reserved_pages() > 0 {
+    if vm().needs_trimming() {
         nudge();
     }
     check_watermark();
@@ -75,7 +84,7 @@ fn nudge() {
     }
 }
 
-/// Waits for direct reclaim, and says whether it freed anything. No lock may be held.
+/// Waits for direct reclaim, and returns true if that freed anything. No lock may be held.
 pub fn wait_for_memory() -> Result<bool, WaitError> {
     if RESTING_UNTIL.load(Relaxed) == NO_SWAP {
         return Ok(false);
@@ -91,10 +100,10 @@ fn is_called_for() -> bool {
 }
 
 /// Nothing interrupts this thread, so only a deadline ends one of its waits early.
-fn run(mut evictor: Option<Evictors>) {
+fn run(mut evictor: Option<Evictor<Kernel>>) {
     while !STOPPING.load(SeqCst) {
         _ = WORK.wait_until(None, || (NUDGED.load(SeqCst) || is_called_for()).then_some(()));
-        vm().reclaim_reservations();
+        vm().trim();
         loop {
             let ticket = TICKETS.load(SeqCst);
             if ticket > SERVED.load(SeqCst) {
@@ -113,59 +122,19 @@ fn run(mut evictor: Option<Evictors>) {
     }
 }
 
-struct Evictors {
-    anonymous: Evictor<Kernel>,
-    /// Positive while granted frames have been evicted less than their share.
-    granted_debt: i64,
-}
-
-impl Evictors {
-    /// Evicts a batch of the kind whose turn it is, or else of the other. So a thread waits for a
-    /// token's owner only if nothing else can be evicted.
-    fn evict(&mut self, urgent: bool) -> Eviction {
-        let granted_first = self.granted_debt > 0;
-        match self.evict_kind(granted_first, urgent) {
-            Eviction::Stuck => self.evict_kind(!granted_first, urgent),
-            Eviction::Waiting if urgent => match self.evict_kind(!granted_first, urgent) {
-                Eviction::Stuck => Eviction::Waiting,
-                outcome => outcome,
-            },
-            outcome => outcome,
-        }
-    }
-
-    fn evict_kind(&mut self, granted: bool, urgent: bool) -> Eviction {
-        let (total, share) = (frames().total() as i64, vm().granted_pages() as i64);
-        let outcome = if granted { evict_granted() } else { self.anonymous.evict(urgent) };
-        if let Eviction::Evicted(pages) = outcome {
-            let change = pages as i64 * if granted { share - total } else { share };
-            let limit = total * MAX_TRANSFER as i64;
-            self.granted_debt = (self.granted_debt + change).clamp(-limit, limit);
-        }
-        outcome
-    }
-}
-
-fn evict_granted() -> Eviction {
-    let patience = u64::from(vm().settings.get(Setting::DvmtNoticeMillis)) * MILLISECOND;
-    let outcome = vm().evict_granted(time::now(), patience);
-    // After a missed deadline too: the owner listens again once it has been pardoned.
-    NOTICES.wake_all();
-    outcome
-}
-
 fn after_an_epoch() -> Option<u64> {
-    Some(time::now() + u64::from(vm().settings.get(Setting::EpochMicros)) * MICROSECOND)
+    Some(time::now() + u64::from(settings().get(Setting::EpochMicros)) * MICROSECOND)
 }
 
-/// Evicts at least one batch, and then until programs can have pages again.
-fn evict_urgently(evictor: &mut Evictors) -> bool {
+/// Evicts at least one batch, and then until programs can have pages again. Returns true if any
+/// page left.
+fn evict_urgently(evictor: &mut Evictor<Kernel>) -> bool {
     let (mut helped, mut failures) = (false, 0);
     while failures < WRITE_ATTEMPTS && !(helped && frames().pressure() < Pressure::BelowMin) {
-        match evictor.evict(true) {
+        match evictor.evict(true, time::now) {
             Eviction::Evicted(_) => (helped, failures) = (true, 0),
             Eviction::WriteFailed => failures += 1,
-            // For a token's owner, who has a deadline.
+            // Only a token's owner makes direct reclaim wait, and it has a deadline.
             Eviction::Waiting => _ = wait::block_until(after_an_epoch(), || None::<()>),
             Eviction::Stuck => break,
         }
@@ -174,8 +143,8 @@ fn evict_urgently(evictor: &mut Evictors) -> bool {
     helped
 }
 
-fn evict_in_background(evictor: &mut Evictors) {
-    match evictor.evict(false) {
+fn evict_in_background(evictor: &mut Evictor<Kernel>) {
+    match evictor.evict(false, time::now) {
         Eviction::Evicted(_) => {}
         Eviction::Waiting => {
             _ = WORK.wait_until(after_an_epoch(), || is_called_for().then_some(()))

@@ -39,8 +39,8 @@ use intrusive_collections::{LinkedList, LinkedListAtomicLink, intrusive_adapter}
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
 use pagoda_abi::trace::Event;
+use pagoda_base::trace::trace;
 use pagoda_hal::{CpuSet, Interrupt, Ipi, MAX_CPUS, Mmu, Port};
-use pagoda_vm::trace;
 use spin::Once;
 
 use crate::accounting::{self, Mode};
@@ -49,7 +49,7 @@ use crate::switch::{self, Execution, SwitchReason, switch_to};
 use crate::sync::Lock;
 use crate::thread::Start;
 use crate::time::{self, MICROSECOND, MILLISECOND};
-use crate::{Kernel, Native, Thread, reclaim, thread, vm};
+use crate::{Kernel, Native, Thread, counters, reclaim, settings, thread, vm};
 
 /// How long a thread runs while others wait. Threads that hand the CPU directly to each other, as
 /// in IPC, share one slice.
@@ -156,7 +156,7 @@ impl Cpu {
         })?;
         if overtaken {
             self.member_turns.store(turns + 1, Relaxed);
-            vm().count(Counter::GroupOvertakes, 1);
+            counters().add(Counter::GroupOvertakes, 1);
         }
         Some(member)
     }
@@ -179,7 +179,7 @@ pub fn init(device_handler: fn(Interrupt)) {
 
 /// Returns the longest that user code may run between ticks, in nanoseconds.
 pub(crate) fn epoch() -> u64 {
-    u64::from(vm().settings.get(Setting::EpochMicros)) * MICROSECOND
+    u64::from(settings().get(Setting::EpochMicros)) * MICROSECOND
 }
 
 /// Returns the time between ticks on `cpu`: an epoch, but at most a slice if threads are waiting.
@@ -201,7 +201,7 @@ pub(crate) fn kick(cpu: usize) {
 }
 
 fn send_reschedule(cpu: usize) {
-    vm().count(Counter::IpiReschedule, 1);
+    counters().add(Counter::IpiReschedule, 1);
     Native::interrupt(cpu, Ipi::Reschedule);
 }
 

@@ -21,7 +21,7 @@ use pagoda_hal::{MAX_CPUS, Mmu, Threads};
 use crate::accounting::{self, Mode, ThreadAccount};
 use crate::stack::Stack;
 use crate::sync::Lock;
-use crate::{Native, Space, Thread, load, sched, time, vm};
+use crate::{Native, Space, Thread, counters, load, sched, time, vm};
 
 /// The code that a thread runs.
 type Body = Box<dyn FnOnce() + Send>;
@@ -228,7 +228,7 @@ pub fn become_idle_thread(idle: Arc<Thread>) {
 /// which may be on another CPU.
 #[inline]
 pub fn switch_to(next: Arc<Thread>, reason: SwitchReason) {
-    vm().count(Counter::ContextSwitches, 1);
+    counters().add(Counter::ContextSwitches, 1);
     // `Thread::interrupt` sets its flag and then reads `cpu`. So either it kicks this CPU, or the
     // thread sees the flag before it returns to user mode.
     next.cpu.store(Native::cpu(), SeqCst);

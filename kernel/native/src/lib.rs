@@ -21,7 +21,7 @@ use pagoda_core::Native;
 use pagoda_core::time::{self, MILLISECOND};
 use pagoda_hal::marks::{Mark, mark};
 use pagoda_hal::{Mmu, Port, VirtAddr};
-use pagoda_vm::Policy;
+use pagoda_vm::mechanisms::Policy;
 
 use self::calling_thread::Arguments;
 pub use self::calling_thread::{CallingThread, Registers, ThreadState};

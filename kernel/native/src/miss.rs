@@ -11,9 +11,10 @@ use pagoda_abi::settings::Setting;
 use pagoda_abi::trace::Event;
 use pagoda_core::handle::{Region, Translator};
 use pagoda_core::ipc::{CallError, Endpoint};
-use pagoda_core::{Thread, vm};
+use pagoda_core::{Thread, settings};
 use pagoda_hal::PageFault;
-use pagoda_vm::{Asker, Error, FaultError};
+use pagoda_vm::mechanisms::MissingThread;
+use pagoda_vm::{Error, FaultError};
 
 use crate::calling_thread::CallingThread;
 use crate::{deadline_after_ms, token, upcall};
@@ -33,13 +34,13 @@ pub enum Unresolved {
 /// What the address space made of a fault.
 type Verdict = Result<(), FaultError<pagoda_core::Kernel>>;
 
-fn asker(thread: &Thread) -> Asker {
-    Asker(core::ptr::from_ref(thread).addr())
+fn asker(thread: &Thread) -> MissingThread {
+    MissingThread(core::ptr::from_ref(thread).addr())
 }
 
 /// The thread whose miss `task` may be answering: itself in an upcall, or else the caller that it
 /// owes a reply.
-pub fn translating_for(task: &impl CallingThread) -> Option<Asker> {
+pub fn translating_for(task: &impl CallingThread) -> Option<MissingThread> {
     if task.state().in_upcall {
         Some(asker(task.thread()))
     } else {
@@ -72,7 +73,7 @@ pub fn serve_miss(
     let Ok(pending) = region.begin_miss(fault, asker(task.thread())) else {
         return Ok(Err(FaultError::OutOfMemory));
     };
-    let answer = match Translator::of(region) {
+    let answer = match region.translator() {
         Translator::Upcall(function) => upcall::make(task, function, fault)?,
         Translator::Server(server) => ask_server(task, server, region, fault)?,
     };
@@ -105,7 +106,7 @@ fn ask_server(
         process: task.pid().into(),
     };
     let mut message = Message { sender: FROM_KERNEL, words: miss.to_words() };
-    let patience = vm().settings.get(Setting::DvmtTimeoutMillis).into();
+    let patience = settings().get(Setting::DvmtTimeoutMillis).into();
     // Signals that are not fatal wait until the call is over. Otherwise each would throw the answer
     // away and set a new deadline.
     let mut postponed = false;

@@ -1,7 +1,5 @@
 //! The calls on regions.
 
-use alloc::sync::Arc;
-
 use pagoda_abi::calls::{Translation, UPCALL_INTEGER_ONLY};
 use pagoda_core::Native;
 use pagoda_core::handle::{Handle, Region, Translator, Upcall};
@@ -50,7 +48,7 @@ fn map(
 ) -> Result<usize> {
     let token = task.token(token)?;
     let len = len.checked_next_multiple_of(PAGE_SIZE).ok_or(Errno::ENOMEM)?;
-    let (region, start) = Region::create(task.space(), token, Arc::new(translator), len)
+    let (region, start) = Region::create(task.space(), token, translator, len)
         .map_err(|error| if error == Error::Denied { Errno::EPERM } else { error.into() })?;
     let handle =
         task.write(base, &start.0).and_then(|()| task.insert_handle(Handle::Region(region)));

@@ -4,7 +4,8 @@ use pagoda_abi::calls::FrameName;
 use pagoda_core::handle::{Handle, Token};
 use pagoda_core::{reclaim, time};
 use pagoda_hal::{Rights, VirtAddr};
-use pagoda_vm::{MAX_TRANSFER, Marks};
+use pagoda_vm::MAX_TRANSFER;
+use pagoda_vm::mechanisms::FrameMarks;
 use zerocopy::IntoBytes;
 
 use crate::calling_thread::{Arguments, CallingThread};
@@ -80,14 +81,14 @@ pub fn inspect(
     [token, name, pages, to, clear]: [usize; 5],
 ) -> Result<usize> {
     let token = task.token(token)?;
-    let clear = u8::try_from(clear).ok().and_then(Marks::from_bits);
-    let clear = clear.filter(|it| !it.contains(Marks::SWAPPED)).ok_or(Errno::EINVAL)?;
+    let clear = u8::try_from(clear).ok().and_then(FrameMarks::from_bits);
+    let clear = clear.filter(|it| !it.contains(FrameMarks::SWAPPED)).ok_or(Errno::EINVAL)?;
     let first: FrameName = task.read(VirtAddr(name))?;
     for done in (0..pages).step_by(INSPECTED_AT_ONCE) {
         let (len, to) = (INSPECTED_AT_ONCE.min(pages - done), VirtAddr(to.saturating_add(done)));
         // A bad buffer must be found before any bit is cleared.
         task.write_bytes(to, &[0; INSPECTED_AT_ONCE][..len])?;
-        let mut found = [Marks::empty(); INSPECTED_AT_ONCE];
+        let mut found = [FrameMarks::empty(); INSPECTED_AT_ONCE];
         token.inspect(first.offset(done as u64), &mut found[..len], clear)?;
         task.write_bytes(to, &found.map(|marks| marks.bits())[..len])?;
         task.preempt_killable()?;

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::fmt::Display;
 use std::rc::Rc;
 
-use pagoda_abi::settings::Setting;
+use pagoda_abi::settings::choice::{Kpti, Tags};
 use pagoda_hal::{MmuOptions, Pfn, VirtAddr};
 
 use crate::Config;
@@ -40,10 +40,7 @@ pub struct Board<P> {
 impl<P: Processor> Board<P> {
     pub fn new(config: &Config) -> Self {
         let settings = config.settings();
-        let options = MmuOptions {
-            tags: settings.is(Setting::Tags, "on"),
-            kpti: settings.is(Setting::Kpti, "on"),
-        };
+        let options = MmuOptions { tags: settings.is(Tags::On), kpti: settings.is(Kpti::On) };
         let cpu = |_| Cpu {
             processor: RefCell::new(P::boot(config.chip.features(), options)),
             privilege: Cell::new(Privilege::Kernel),

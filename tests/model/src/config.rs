@@ -1,7 +1,7 @@
 //! Which machine to model.
 
 use pagoda_abi::settings::{Setting, parse_assignment};
-use pagoda_vm::Settings;
+use pagoda_base::Settings;
 
 use crate::hardware::x86::Features;
 

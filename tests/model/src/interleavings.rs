@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use loom::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use pagoda_hal::{Mmu, PAGE_SIZE, PageFault, Rights, VirtAddr, VirtRange};
-use pagoda_vm::{Asker, Machine, Mapping, Object, Placement, Region, Relocation, Token};
+use pagoda_vm::mechanisms::{MissingThread, Region, Token};
+use pagoda_vm::{Machine, Mapping, Object, Placement, Relocation};
 
 use crate::checker::right_for;
 use crate::hardware::{Access, Privilege};
@@ -140,7 +141,7 @@ fn l5_an_epoch_ends_whichever_cpu_goes_idle_last() {
         let space = written();
         let other = space.clone();
         race(|| space.unmap(PAGE_A).unwrap(), move || touch(&other, A, None));
-        assert_eq!(M::vm().gauges().quarantined, 0);
+        assert_eq!(M::vm().gauges().held.quarantined, 0);
     });
 }
 
@@ -241,8 +242,7 @@ fn d2_an_insert_meets_a_revocation() {
     explore("dvmt=on", || {
         let (space, token) = (pagoda_vm::Space::new().unwrap(), Token::new(RW).unwrap());
         let frame = token.grant(1, || true).unwrap();
-        let (region, page) =
-            Region::create(&space, token.clone(), Arc::new(()), PAGE_SIZE).unwrap();
+        let (region, page) = Region::create(&space, token.clone(), (), PAGE_SIZE).unwrap();
         race(
             || token.revoke(frame, 1).unwrap(),
             move || region.insert(page, frame, RW, None).is_ok(),
@@ -257,8 +257,7 @@ fn d3_a_revocation_meets_a_move_that_unmaps_the_region() {
     explore("dvmt=on", || {
         let (space, token) = (pagoda_vm::Space::new().unwrap(), Token::new(RW).unwrap());
         let frame = token.grant(1, || true).unwrap();
-        let (region, page) =
-            Region::create(&space, token.clone(), Arc::new(()), PAGE_SIZE).unwrap();
+        let (region, page) = Region::create(&space, token.clone(), (), PAGE_SIZE).unwrap();
         let old = VirtRange::new(page - PAGE_SIZE, 2 * PAGE_SIZE);
         space.map(Placement::Exactly(old.start), PAGE_SIZE, Mapping::anonymous(RW)).unwrap();
         region.insert(page, frame, RW, None).unwrap();
@@ -280,9 +279,10 @@ fn d3_an_answer_meets_a_flush() {
     explore("dvmt=on", || {
         let (space, token) = (pagoda_vm::Space::new().unwrap(), Token::new(RW).unwrap());
         let frame = token.grant(1, || true).unwrap();
-        let (region, page) = Region::create(&space, token, Arc::new(()), PAGE_SIZE).unwrap();
-        let miss =
-            region.begin_miss(PageFault { address: page, access: Rights::READ }, Asker(1)).unwrap();
+        let (region, page) = Region::create(&space, token, (), PAGE_SIZE).unwrap();
+        let miss = region
+            .begin_miss(PageFault { address: page, access: Rights::READ }, MissingThread(1))
+            .unwrap();
         let other = region.clone();
         let flush = || region.flush(VirtRange::new(page, PAGE_SIZE), None);
         race(flush, move || other.answer(&miss, frame, RW, 1).unwrap());
@@ -296,8 +296,9 @@ fn d3_exactly_the_changes_to_its_page_overtake_an_answer() {
         alone(0, || {
             let (space, token) = (pagoda_vm::Space::new().unwrap(), Token::new(RW).unwrap());
             let frame = token.grant(1, || true).unwrap();
-            let (region, page) = Region::create(&space, token, Arc::new(()), PAGE_SIZE).unwrap();
-            let (fault, asker) = (PageFault { address: page, access: Rights::READ }, Asker(1));
+            let (region, page) = Region::create(&space, token, (), PAGE_SIZE).unwrap();
+            let (fault, asker) =
+                (PageFault { address: page, access: Rights::READ }, MissingThread(1));
 
             let miss = region.begin_miss(fault, asker).unwrap();
             region.flush(VirtRange::new(page + 8, 8), None);
@@ -308,7 +309,8 @@ fn d3_exactly_the_changes_to_its_page_overtake_an_answer() {
 
             let miss = region.begin_miss(fault, asker).unwrap();
             for other in 2..20 {
-                region.flush(VirtRange::new(page + PAGE_SIZE, PAGE_SIZE), Some(Asker(other)));
+                region
+                    .flush(VirtRange::new(page + PAGE_SIZE, PAGE_SIZE), Some(MissingThread(other)));
             }
             region.answer(&miss, frame, RW, 1).unwrap();
             assert_eq!(read(&space, page), Some(0));
@@ -322,10 +324,10 @@ fn d3_what_a_translator_inserts_for_a_miss_is_part_of_its_answer() {
         alone(0, || {
             let (space, token) = (pagoda_vm::Space::new().unwrap(), Token::new(RW).unwrap());
             let frame = token.grant(1, || true).unwrap();
-            let (region, page) =
-                Region::create(&space, token, Arc::new(()), 128 * PAGE_SIZE).unwrap();
+            let (region, page) = Region::create(&space, token, (), 128 * PAGE_SIZE).unwrap();
             let fault = PageFault { address: page, access: Rights::READ };
-            let (far, [first, second]) = (page + 100 * PAGE_SIZE, [Asker(1), Asker(2)]);
+            let (far, [first, second]) =
+                (page + 100 * PAGE_SIZE, [MissingThread(1), MissingThread(2)]);
 
             let overtaken = region.begin_miss(fault, first).unwrap();
             region.flush(VirtRange::new(page, 128 * PAGE_SIZE), None);
@@ -339,7 +341,7 @@ fn d3_what_a_translator_inserts_for_a_miss_is_part_of_its_answer() {
             region.insert(far, frame, RW, Some(second)).unwrap();
             region.insert_hint(page, 1, frame, Some(second)).unwrap();
             assert_eq!((read(&space, far), region.look_up_hint(page)), (Some(0), Some((1, frame))));
-            region.insert(page, frame, RW, Some(Asker(3))).unwrap();
+            region.insert(page, frame, RW, Some(MissingThread(3))).unwrap();
             assert!(later.is_overtaken());
         });
     });
@@ -351,11 +353,12 @@ fn d7_a_write_meets_the_eviction_of_its_frame() {
         crate::world::attach_swap::<X86>();
         let (space, token) = (pagoda_vm::Space::new().unwrap(), Token::new(RW).unwrap());
         let frame = token.grant(1, || true).unwrap();
-        let (region, page) =
-            Region::create(&space, token.clone(), Arc::new(()), PAGE_SIZE).unwrap();
+        let (region, page) = Region::create(&space, token.clone(), (), PAGE_SIZE).unwrap();
         let (other, miss) = (space.clone(), PageFault { address: page, access: Rights::WRITE });
         let insert_and_write = move || {
-            region.answer(&region.begin_miss(miss, Asker(1)).unwrap(), frame, RW, 1).unwrap();
+            region
+                .answer(&region.begin_miss(miss, MissingThread(1)).unwrap(), frame, RW, 1)
+                .unwrap();
             other.activate();
             touch(&other, page, Some(3))
         };

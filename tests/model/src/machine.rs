@@ -5,6 +5,7 @@ use std::any::Any;
 use std::cell::{Cell, OnceCell};
 use std::marker::PhantomData;
 
+use pagoda_base::{Base, Platform};
 use pagoda_hal::{Domain, Format, Ipi, Mmu, Pfn, PhysAddr, Tag, VirtRange};
 use pagoda_vm::{Frames, Machine, Vm};
 
@@ -20,6 +21,7 @@ const PATIENCE: usize = 1000;
 struct Installed<P: Processor> {
     vm: OnceCell<Vm<Model<P>>>,
     frames: OnceCell<Frames<Model<P>>>,
+    base: Base<Model<P>>,
     board: Board<P>,
 }
 
@@ -42,13 +44,14 @@ impl<P: Processor> Model<P> {
     pub unsafe fn boot(config: &Config) -> Self {
         assert!(INSTALLED.get().is_none(), "this thread has a machine already");
         let (vm, frames, board) = (OnceCell::new(), OnceCell::new(), Board::new(config));
-        let installed = &*Box::leak(Box::new(Installed::<P> { vm, frames, board }));
+        let base = Base::new(config.cpus, config.settings()).expect("the host has memory");
+        let installed = &*Box::leak(Box::new(Installed::<P> { vm, frames, base, board }));
         INSTALLED.set(Some(installed));
         let machine = Self(PhantomData);
-        let (free, settings) = (FIRST_FREE_FRAME..Pfn(config.frames), config.settings());
+        let (free, settings) = (FIRST_FREE_FRAME..Pfn(config.frames), Self::settings());
         // SAFETY: nothing else uses that RAM.
-        installed.frames.get_or_init(|| unsafe { Frames::new(&[free], config.cpus, &settings) });
-        installed.vm.get_or_init(|| Vm::new(config.cpus, settings).expect("too little RAM"));
+        installed.frames.get_or_init(|| unsafe { Frames::new(&[free], config.cpus, settings) });
+        installed.vm.get_or_init(|| Vm::new(config.cpus).expect("too little RAM"));
         machine
     }
 
@@ -105,18 +108,18 @@ impl<P: Processor> Drop for Model<P> {
     }
 }
 
-impl<P: Processor> Machine for Model<P> {
+impl<P: Processor> Platform for Model<P> {
     type Mmu = Self;
 
     /// Even the model's small calls are preempted, but for loom's, whose schedules would multiply.
     const PREEMPTION_INTERVAL: usize = if cfg!(feature = "loom") { usize::MAX } else { 1 };
 
-    fn frames() -> &'static Frames<Self> {
-        Self::installed().frames.get().expect("still booting")
+    fn base() -> &'static Base<Self> {
+        &Self::installed().base
     }
 
-    fn vm() -> &'static Vm<Self> {
-        Self::installed().vm.get().expect("still booting")
+    fn serve_shootdowns() {
+        Self::vm().sweep();
     }
 
     /// The other CPUs may act in the middle of the call, and this one may take a tick.
@@ -126,6 +129,19 @@ impl<P: Processor> Machine for Model<P> {
         if board.chance(board.mischief / 4) {
             Self::vm().tick();
         }
+    }
+}
+
+impl<P: Processor> Machine for Model<P> {
+    /// The model answers misses itself, so it needs nothing to deliver them with.
+    type UserPager = ();
+
+    fn frames() -> &'static Frames<Self> {
+        Self::installed().frames.get().expect("still booting")
+    }
+
+    fn vm() -> &'static Vm<Self> {
+        Self::installed().vm.get().expect("still booting")
     }
 
     fn allocation_fails() -> bool {

@@ -4,7 +4,8 @@
 //! index into processes, grants or regions counts back from the latest, and wraps.
 
 use pagoda_hal::Rights;
-use pagoda_vm::{Marks, OnFork, Policy};
+use pagoda_vm::OnFork;
+use pagoda_vm::mechanisms::{FrameMarks, Policy};
 
 use crate::hardware::{Access, Privilege};
 
@@ -130,7 +131,7 @@ pub enum Op {
         grant: usize,
         first: usize,
         pages: usize,
-        clear: Marks,
+        clear: FrameMarks,
     },
     /// The owner chooses victims.
     SwapOut {

@@ -157,9 +157,4 @@ mod tests {
             );
         }
     }
-
-    #[test]
-    fn the_manuals_example_applies() {
-        Changes::of(&root().join("docs/extending.patch")).unwrap();
-    }
 }

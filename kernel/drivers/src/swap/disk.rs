@@ -18,6 +18,10 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
+use pagoda_core::machine::{NO_MEMORY, spin_until};
+use pagoda_core::sync::Lock;
+use pagoda_core::time::{self, MILLISECOND};
+use pagoda_core::{Frame, Kernel, WaitQueue, counters, settings};
 use pagoda_hal::{Disk, PAGE_SIZE, SwapSlot};
 use pagoda_vm::{IoError, MAX_SLOTS, SwapDevice};
 use pagoda_wire::swap::{SIGNATURE, SIGNATURE_PAGE};
@@ -130,7 +134,7 @@ impl SwapDevice<Kernel> for DiskSwap {
 
 /// Returns when a transfer that starts now times out.
 fn deadline() -> u64 {
-    time::now() + u64::from(vm().settings.get(Setting::SwapTimeoutMillis)) * MILLISECOND
+    time::now() + u64::from(settings().get(Setting::SwapTimeoutMillis)) * MILLISECOND
 }
 
 /// Reads the disk's first page, and returns whether it is marked for swap. It polls, because this
@@ -164,7 +168,7 @@ fn reap_completed(queue: &mut Queue) {
 /// Acknowledges the disk's interrupt, and completes the requests that it announces.
 pub(crate) fn on_interrupt() {
     if let Some(queue) = QUEUE.get() {
-        vm().count(Counter::SwapInterrupts, 1);
+        counters().add(Counter::SwapInterrupts, 1);
         let mut queue = queue.lock();
         queue.acknowledge();
         reap_completed(&mut queue);

@@ -5,11 +5,12 @@
 #![allow(unsafe_code)]
 
 use pagoda_abi::settings::Setting;
+use pagoda_base::Settings;
 use pagoda_core::machine::{LEAST_MEMORY_MIB, PAGES_PER_MIB, Ranges};
 use pagoda_core::time::{self, MICROSECOND};
-use pagoda_core::{Frame, Kernel, Native, sched, vm};
+use pagoda_core::{Frame, Kernel, Native, sched, settings};
 use pagoda_hal::{Mmu, PAGE_SIZE, SwapSlot};
-use pagoda_vm::{IoError, Settings, SwapDevice};
+use pagoda_vm::{IoError, SwapDevice};
 
 /// The RAM that has been set aside. Its frames, range by range, are the slots.
 pub struct RamSwap(Ranges);
@@ -60,8 +61,7 @@ impl RamSwap {
         frames: &[Frame],
         copy: impl Fn(*mut [u8; PAGE_SIZE], &Frame),
     ) -> Result<(), IoError> {
-        let done =
-            time::now() + u64::from(vm().settings.get(Setting::SwapDelayMicros)) * MICROSECOND;
+        let done = time::now() + u64::from(settings().get(Setting::SwapDelayMicros)) * MICROSECOND;
         for (slot, frame) in (first.0 as usize..).zip(frames) {
             copy(self.page(slot), frame);
         }

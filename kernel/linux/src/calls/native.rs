@@ -11,11 +11,11 @@ use core::sync::atomic::Ordering::Relaxed;
 use linux_raw_sys::general::{_NSIG, O_CLOEXEC};
 use pagoda_abi::calls::{Answer, BASE, TRACE_TAKE};
 use pagoda_abi::trace::Record;
+use pagoda_base::trace::is_tracing;
 use pagoda_core::handle::Handle;
 use pagoda_core::{Space, Thread, vm};
 use pagoda_hal::{Trap, UserContext, VirtAddr};
 use pagoda_native::{ThreadState, Unresolved, upcall_answer};
-use pagoda_vm::is_tracing;
 
 use crate::arch;
 use crate::arch::Registers;

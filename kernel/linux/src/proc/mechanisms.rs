@@ -8,7 +8,8 @@ use core::fmt::Display;
 use pagoda_core::machine::cpu_count;
 use pagoda_core::{Kernel, Native, Space};
 use pagoda_hal::{Field, Format, Link, Mmu, Pte, VirtAddr};
-use pagoda_vm::{Backing, LOWEST_ADDRESS, Token};
+use pagoda_vm::mechanisms::{Pager, Token};
+use pagoda_vm::{Backing, LOWEST_ADDRESS};
 
 use super::memory::letters;
 use crate::errno::Result;
@@ -145,7 +146,7 @@ fn token(process: &Process, space: &Space, text: &mut Text, from: usize) -> Next
         return Ok(Some(from + 1));
     }
     let Some((range, mapping)) = space.mapping_from(VirtAddr(from)) else { return Ok(None) };
-    if let Backing::Translated(region) = &mapping.backing {
+    if let Backing::Pager(Pager::Region(region)) = &mapping.backing {
         write!(text, "region {:#x}", range.start.0)?;
         describe(text, region.token())?;
         let (used, capacity) = region.translations();

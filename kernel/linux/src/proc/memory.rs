@@ -56,7 +56,7 @@ fn describe(range: VirtRange, mapping: &Mapping<Kernel>, text: &mut Text) -> Res
     } else {
         text.push(b" 00000000 00:00 0 ")?;
         match (&mapping.backing, mapping.role) {
-            (Backing::Translated(_), _) => b"[dvmt]",
+            (Backing::Pager(_), _) => b"[dvmt]",
             (_, Role::Heap) => b"[heap]",
             (_, Role::Stack) => b"[stack]",
             (_, Role::Plain) => b"",

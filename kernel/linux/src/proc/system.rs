@@ -8,7 +8,7 @@ use pagoda_abi::settings::Setting;
 use pagoda_core::accounting::{CpuTime, CpuUsage, cpu_usage};
 use pagoda_core::machine::cpu_count;
 use pagoda_core::time::{SECOND, UPTIME_AT_BOOT, boot_time};
-use pagoda_core::{Native, load, sched, vm};
+use pagoda_core::{Native, counters, load, sched, settings, vm};
 use pagoda_hal::{PAGE_SIZE, Port};
 
 use crate::errno::{Errno, Result};
@@ -28,7 +28,8 @@ pub fn kibibytes(pages: usize) -> usize {
 
 pub fn meminfo(text: &mut Text) -> Result<()> {
     let gauges = vm().gauges();
-    let available = (gauges.free + gauges.reserved + gauges.quarantined).min(gauges.total);
+    let available =
+        (gauges.free + gauges.held.reserved + gauges.held.quarantined).min(gauges.total);
     // There is no disk to buffer. Linux counts its own RAM files as both cached and shared.
     let lines = [
         ("MemTotal:", gauges.total),
@@ -46,7 +47,7 @@ pub fn meminfo(text: &mut Text) -> Result<()> {
 
 pub fn vmstat(text: &mut Text) -> Result<()> {
     for &counter in Counter::ALL {
-        writeln!(text, "{} {}", counter.name(), vm().counter(counter))?;
+        writeln!(text, "{} {}", counter.name(), counters().get(counter))?;
     }
     let mut outcome = Ok(());
     Native::counters(&mut |name, value| outcome = outcome.and(writeln!(text, "{name} {value}")));
@@ -55,9 +56,9 @@ pub fn vmstat(text: &mut Text) -> Result<()> {
     let lines = [
         ("nr_free_pages", gauges.free),
         ("nr_page_table_pages", gauges.page_tables),
-        ("nr_reserved_pages", gauges.reserved),
-        ("nr_quarantined_pages", gauges.quarantined),
-        ("nr_quarantined_pages_peak", gauges.quarantine_peak),
+        ("nr_reserved_pages", gauges.held.reserved),
+        ("nr_quarantined_pages", gauges.held.quarantined),
+        ("nr_quarantined_pages_peak", gauges.held.quarantine_peak),
     ];
     lines.iter().try_for_each(|(name, pages)| writeln!(text, "{name} {pages}"))
 }
@@ -134,13 +135,13 @@ pub fn stat(text: &mut Text) -> Result<()> {
         times(text, usage)?;
     }
     let created = TABLE.lock().created;
-    writeln!(text, "ctxt {}", vm().counter(Counter::ContextSwitches))?;
+    writeln!(text, "ctxt {}", counters().get(Counter::ContextSwitches))?;
     writeln!(text, "btime {}", (boot_time() - UPTIME_AT_BOOT) / SECOND)?;
     writeln!(text, "processes {created}\nprocs_running {}", runnable_threads())
 }
 
 pub fn show_setting(setting: Setting, text: &mut Text) -> Result<()> {
-    writeln!(text, "{}", setting.display(vm().settings.get(setting)))
+    writeln!(text, "{}", setting.display(settings().get(setting)))
 }
 
 pub fn change_setting(setting: Setting, buffers: &mut Buffers) -> Result<()> {
@@ -151,6 +152,6 @@ pub fn change_setting(setting: Setting, buffers: &mut Buffers) -> Result<()> {
     // value.
     let value = setting.parse(if buffers.remaining() == 0 { text.trim_ascii() } else { "..." });
     let value = value.inspect_err(|error| log::warn!("{error}")).or(Err(Errno::EINVAL))?;
-    vm().settings.set(setting, value);
+    settings().set(setting, value);
     Ok(())
 }

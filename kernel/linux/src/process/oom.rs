@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use pagoda_abi::counters::Counter;
 use pagoda_core::sync::Lock;
 use pagoda_core::time::SECOND;
-use pagoda_core::{Space, time, vm};
+use pagoda_core::{Space, counters, time, vm};
 use pagoda_hal::PAGE_SIZE;
 
 use super::table::TABLE;
@@ -52,7 +52,7 @@ pub fn kill_largest(caller: &Arc<Process>, space: &Space) {
         .unwrap_or_else(|| (space.footprint(), caller.clone()));
     *last = (victim.pid, time::now());
     if victim.thread_group.lock().end(Status::Killed(Signal::KILL)) {
-        vm().count(Counter::OomKills, 1);
+        counters().add(Counter::OomKills, 1);
         let gauges = vm().gauges();
         let reason = match gauges.swap_total {
             0 => "there is no swap",

@@ -3,8 +3,8 @@
 use alloc::sync::Arc;
 
 use pagoda_abi::trace::Event;
+use pagoda_base::trace::is_tracing;
 use pagoda_core::{Space, vm};
-use pagoda_vm::is_tracing;
 
 use super::Process;
 

@@ -4,6 +4,7 @@ use pagoda_core::reclaim;
 use pagoda_hal::{PageFault, Rights, VirtRange};
 use pagoda_native::{Unresolved, serve_miss};
 use pagoda_vm::FaultError;
+use pagoda_vm::mechanisms::Pager;
 
 use super::Task;
 use super::stack_growth::grow_stack;
@@ -18,10 +19,12 @@ use crate::memory::shortage::{Attempt, Remedy};
 pub fn resolve(task: &mut Task, fault: PageFault) -> Result<(), Unresolved> {
     shortage::retry(task, Remedy::EvictOrKill, |task| {
         let verdict = match task.space.fault(fault) {
-            Err(FaultError::Miss(region)) => match serve_miss(task, &region, fault) {
-                Ok(verdict) => verdict,
-                Err(unresolved) => return Attempt::Done(Err(unresolved)),
-            },
+            Err(FaultError::Miss(Pager::Region(region))) => {
+                match serve_miss(task, &region, fault) {
+                    Ok(verdict) => verdict,
+                    Err(unresolved) => return Attempt::Done(Err(unresolved)),
+                }
+            }
             Err(FaultError::Unmapped) => grow_stack(task, fault.address),
             verdict => verdict,
         };

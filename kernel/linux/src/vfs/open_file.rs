@@ -11,7 +11,8 @@ use linux_raw_sys::general::{
 };
 use pagoda_core::handle::Handle;
 use pagoda_core::sync::Lock;
-use pagoda_core::{Object, WaitQueue, WriteAccess, console};
+use pagoda_core::{Object, WaitQueue, WriteAccess};
+use pagoda_drivers::console;
 use spin::Once;
 
 use super::buffers::Buffers;

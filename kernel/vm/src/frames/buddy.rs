@@ -9,9 +9,10 @@ use pagoda_hal::{MAX_NODES, Pfn};
 use super::descriptor::{Descriptors, FrameList, State};
 use super::nodes::Nodes;
 
-/// 1 GiB.
+/// The order of the largest block, which is 1 GiB.
 pub(crate) const MAX_ORDER: u32 = 18;
 
+/// The free blocks of each node and order.
 pub(super) struct Buddy {
     descriptors: Descriptors,
     nodes: Nodes,
@@ -57,7 +58,8 @@ impl Buddy {
         buddy
     }
 
-    /// From the `local` node if it can, and otherwise from the next one round that can.
+    /// Allocates a block, from the `local` node if it can, and otherwise from the next one round
+    /// that can.
     pub fn take(&mut self, order: u32, local: usize) -> Option<Pfn> {
         let mut nodes = (local..self.nodes.count).chain(0..local);
         let (node, frame, found) = nodes.find_map(|node| {
@@ -70,6 +72,7 @@ impl Buddy {
         Some(frame)
     }
 
+    /// Frees a block, and merges it with its buddy for as long as that is free too.
     pub fn give(&mut self, mut frame: Pfn, mut order: u32) {
         let (node, zone) = self.nodes.zone_of(frame);
         self.free += 1 << order;
@@ -87,13 +90,15 @@ impl Buddy {
         self.list(node, frame, order);
     }
 
-    /// The range must be in one zone, and its neighbours must have valid descriptors.
+    /// Frees a range of frames. It must be in one zone, and its neighbours must have valid
+    /// descriptors.
     pub fn give_range(&mut self, range: Range<Pfn>) {
         blocks(range.clone())
             .for_each(|(frame, _)| self.descriptors[frame].set_state(State::Taken));
         blocks(range).for_each(|(frame, order)| self.give(frame, order));
     }
 
+    /// Yields every free block.
     pub fn free_blocks(&self) -> impl Iterator<Item = Range<Pfn>> {
         self.lists.iter().flat_map(|lists| lists.iter().enumerate()).flat_map(|(order, list)| {
             list.iter(&self.descriptors).map(move |first| first..first + (1 << order))

@@ -9,14 +9,16 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32};
 
 use pagoda_hal::Pfn;
 
+/// What a frame is being used for, as far as anything needs to tell.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum State {
     /// Heads a free block of this order in the buddy allocator.
     Free(u32),
+    /// Allocated, and none of the following. An ordinary anonymous page is in this state.
     Taken,
     /// A page of an `Object`.
     FilePage,
-    /// Anonymous, and never swapped: the zero page, or a frame granted to a token.
+    /// Anonymous, and never swapped: the zero page, or a frame that a pager holds.
     Pinned,
     /// Anonymous, read-only, and the same as a swap slot that it holds a reference to.
     SwapCopy,
@@ -25,6 +27,7 @@ pub(crate) enum State {
     InactiveTable,
 }
 
+/// One frame's record, like Linux's `struct page`.
 pub(crate) struct Descriptor {
     /// Handles to the frame. For a heap page, the blocks that it has handed out.
     pub references: AtomicU32,
@@ -39,6 +42,7 @@ pub(crate) struct Descriptor {
 }
 
 impl Descriptor {
+    /// What the frame is being used for.
     #[inline]
     pub fn state(&self) -> State {
         match self.state.load(Relaxed) {
@@ -52,6 +56,7 @@ impl Descriptor {
         }
     }
 
+    /// Changes what the frame is being used for. Only its owner may.
     #[inline]
     pub fn set_state(&self, state: State) {
         let code = match state {
@@ -67,6 +72,7 @@ impl Descriptor {
     }
 }
 
+/// The array of descriptors, indexed by frame number.
 #[derive(Clone, Copy)]
 pub(crate) struct Descriptors {
     pub first: Pfn,
@@ -74,6 +80,7 @@ pub(crate) struct Descriptors {
 }
 
 impl Descriptors {
+    /// Returns the descriptor of `frame`, unless that lies outside the array.
     #[inline]
     pub fn get(&self, frame: Pfn) -> Option<&Descriptor> {
         self.all.get(frame.0.wrapping_sub(self.first.0))
@@ -101,6 +108,7 @@ fn frame(link: u32) -> Option<Pfn> {
 }
 
 impl FrameList {
+    /// A list with no members.
     pub const EMPTY: Self = Self { first: NONE, last: NONE };
 
     /// The one pushed most recently.
@@ -108,14 +116,17 @@ impl FrameList {
         frame(self.first)
     }
 
+    /// The one pushed longest ago.
     pub fn last(&self) -> Option<Pfn> {
         frame(self.last)
     }
 
+    /// Yields the members, from the one pushed most recently.
     pub fn iter(&self, descriptors: &Descriptors) -> impl Iterator<Item = Pfn> {
         core::iter::successors(self.first(), |&it| frame(descriptors[it].next.load(Relaxed)))
     }
 
+    /// Adds a frame that is on no list.
     pub fn push(&mut self, descriptors: &Descriptors, new: Pfn) {
         descriptors[new].previous.store(NONE, Relaxed);
         descriptors[new].next.store(self.first, Relaxed);
@@ -126,6 +137,7 @@ impl FrameList {
         self.first = new.0 as u32;
     }
 
+    /// Takes a member off the list.
     pub fn remove(&mut self, descriptors: &Descriptors, member: Pfn) {
         let next = descriptors[member].next.load(Relaxed);
         let previous = descriptors[member].previous.load(Relaxed);

@@ -9,8 +9,8 @@ use pagoda_hal::{Mmu, PAGE_SIZE, Pfn, SwapSlot};
 
 use super::Pressure;
 use super::descriptor::{Descriptor, State};
-use crate::swap::Slot;
-use crate::{Machine, Result, with_reclaim};
+use crate::pageout::Slot;
+use crate::{Machine, Result, shortage};
 
 /// A count that gets this high stays high, and its frame is never freed. The zero page's can.
 const SATURATED: u32 = 1 << 31;
@@ -22,16 +22,19 @@ pub struct Frame<M: Machine>(Pfn, PhantomData<M>);
 pub(crate) struct Unfilled<M: Machine>(Frame<M>);
 
 impl<M: Machine> Unfilled<M> {
+    /// Makes the first handle to a frame that has come from the allocator.
+    ///
     /// # Safety
     /// The caller owns the frame, and has no handle to it.
     #[inline]
-    unsafe fn adopt(pfn: Pfn) -> Self {
+    pub unsafe fn adopt(pfn: Pfn) -> Self {
         let frame = Frame::<M>(pfn, PhantomData);
         frame.descriptor().references.store(1, Relaxed);
         frame.descriptor().set_state(State::Taken);
         Self(frame)
     }
 
+    /// Fills the frame with zeros.
     #[inline]
     pub fn zero(self) -> Frame<M> {
         // SAFETY: the only handle to a whole frame.
@@ -39,6 +42,7 @@ impl<M: Machine> Unfilled<M> {
         self.0
     }
 
+    /// Fills the frame with the bytes of `source`.
     #[inline]
     pub fn copy(self, source: &Frame<M>) -> Frame<M> {
         // SAFETY: two live frames, distinct because ours has no other handle.
@@ -48,10 +52,12 @@ impl<M: Machine> Unfilled<M> {
 }
 
 impl<M: Machine> Frame<M> {
+    /// Allocates a frame of zeros. No lock of this crate may be held.
     pub fn zeroed() -> Result<Self> {
-        with_reclaim::<M, _>(Self::allocate).map(Unfilled::zero)
+        shortage::retry::<M, _>(Self::allocate).map(Unfilled::zero)
     }
 
+    /// Allocates a frame for a program's page, unless free memory is below the *min* watermark.
     #[inline]
     pub(crate) fn allocate() -> Result<Unfilled<M>> {
         if M::frames().pressure() >= Pressure::BelowMin {
@@ -67,6 +73,8 @@ impl<M: Machine> Frame<M> {
         ManuallyDrop::new(self).0
     }
 
+    /// Makes a handle of a reference that a table entry held.
+    ///
     /// # Safety
     /// Takes over a reference that came from [`Frame::into_raw`].
     #[inline]
@@ -74,22 +82,25 @@ impl<M: Machine> Frame<M> {
         Self(pfn, PhantomData)
     }
 
+    /// Its frame number.
     #[inline]
     pub fn pfn(&self) -> Pfn {
         self.0
     }
 
+    /// What the kernel knows about the frame.
     #[inline]
     pub(crate) fn descriptor(&self) -> &'static Descriptor {
         &M::frames().descriptors[self.0]
     }
 
+    /// True if it is, or was, one of the pages of an `Object`.
     #[inline]
     pub(crate) fn is_file_page(&self) -> bool {
         self.descriptor().state() == State::FilePage
     }
 
-    /// Whether this is the frame that stands in for anonymous pages that have only been read.
+    /// True if this is the frame that stands in for anonymous pages that have only been read.
     #[inline]
     pub(crate) fn is_zero_page(&self) -> bool {
         self.0 == M::vm().zero_page.0
@@ -106,11 +117,13 @@ impl<M: Machine> Frame<M> {
         self
     }
 
+    /// True for an anonymous page that is not pinned.
     pub(crate) fn is_swappable(&self) -> bool {
         matches!(self.descriptor().state(), State::Taken | State::SwapCopy)
     }
 
-    /// Succeeds for an anonymous page with no other reference, which may then be written in place.
+    /// Returns true for an anonymous page with no other reference, which may then be written in
+    /// place. Its copy in swap, if any, is given up.
     #[inline]
     pub(crate) fn claim_for_writing(&self) -> bool {
         let exclusive = self.descriptor().references.load(Acquire) == 1 && self.is_swappable();
@@ -126,13 +139,14 @@ impl<M: Machine> Frame<M> {
             .then(|| SwapSlot(self.descriptor().next.load(Relaxed)))
     }
 
-    /// A slot that holds the same bytes.
+    /// Returns a swap slot that holds the same bytes, if there is one.
     pub(crate) fn swap_copy(&self) -> Option<Slot<M>> {
         // SAFETY: the frame keeps its slot until its only handle is written through or dropped.
         self.swap_slot().map(|slot| unsafe { Slot::clone_raw(slot) })
     }
 
-    /// For the evictor, or the frame's only holder. No entry may allow writing to it.
+    /// Notes that `slot` holds the same bytes. Only the evictor or the frame's only holder may call
+    /// it, and no entry may allow writing to the frame.
     pub(crate) fn set_swap_copy(&self, slot: Slot<M>) {
         if self.swap_slot().is_none() {
             self.descriptor().next.store(slot.into_raw().0, Relaxed);
@@ -149,7 +163,8 @@ impl<M: Machine> Frame<M> {
         }
     }
 
-    /// Called before the frame is mapped executable.
+    /// Makes instruction fetches see the frame's bytes. It is called before the frame is mapped
+    /// executable.
     pub(crate) fn publish_code(&self) {
         let published = &self.descriptor().code_published;
         if !(self.is_file_page() && published.load(Acquire)) {
@@ -158,6 +173,7 @@ impl<M: Machine> Frame<M> {
         }
     }
 
+    /// Where the kernel reaches its bytes.
     #[inline]
     pub(super) fn as_ptr(&self) -> *mut u8 {
         M::Mmu::direct_map(self.0.address())
@@ -196,9 +212,10 @@ pub struct Block<M: Machine> {
 }
 
 impl<M: Machine> Block<M> {
-    /// The contents are unspecified.
+    /// Allocates `1 << order` frames, whose contents are unspecified. No lock of this crate may be
+    /// held.
     pub fn allocate(order: u32) -> Result<Self> {
-        with_reclaim::<M, _>(|| Self::take(order))
+        shortage::retry::<M, _>(|| Self::take(order))
     }
 
     fn take(order: u32) -> Result<Self> {
@@ -207,6 +224,8 @@ impl<M: Machine> Block<M> {
         Ok(Self { first, order, machine: PhantomData })
     }
 
+    /// Allocates `1 << order` frames of zeros. A lock may be held, since it does not try to free
+    /// anything.
     pub(crate) fn zeroed(order: u32) -> Result<Self> {
         let block = Self::take(order)?;
         // SAFETY: the block is ours alone.
@@ -214,20 +233,25 @@ impl<M: Machine> Block<M> {
         Ok(block)
     }
 
+    /// Makes a handle to the block of that order which starts at `first`.
+    ///
     /// # Safety
     /// Takes over a block whose handle was forgotten.
     pub(crate) unsafe fn from_raw(first: Pfn, order: u32) -> Self {
         Self { first, order, machine: PhantomData }
     }
 
+    /// Its first frame.
     pub(crate) fn first(&self) -> Pfn {
         self.first
     }
 
+    /// Where the kernel reaches its bytes.
     pub fn as_ptr(&self) -> *mut u8 {
         M::Mmu::direct_map(self.first.address())
     }
 
+    /// Its length in bytes.
     #[expect(clippy::len_without_is_empty, reason = "a block is never empty")]
     pub fn len(&self) -> usize {
         PAGE_SIZE << self.order
@@ -242,72 +266,19 @@ impl<M: Machine> Drop for Block<M> {
 }
 
 /// Makes a block's frames ready to be freed one by one.
-fn split<M: Machine>(first: Pfn, pages: usize) {
+pub(crate) fn split_block<M: Machine>(first: Pfn, pages: usize) {
     (0..pages).for_each(|page| M::frames().descriptors[first + page].set_state(State::Taken));
-}
-
-/// An aligned group of frames that are claimed one at a time. It owns only the unclaimed (R2).
-pub(crate) struct Group<M: Machine> {
-    first: Pfn,
-    unclaimed: u32,
-    machine: PhantomData<M>,
-}
-
-impl<M: Machine> Group<M> {
-    pub fn allocate() -> Result<Self> {
-        let (first, pages) = (M::frames().take_group()?, M::frames().group_pages());
-        split::<M>(first, pages);
-        Ok(Self { first, unclaimed: u32::MAX >> (32 - pages), machine: PhantomData })
-    }
-
-    #[inline]
-    pub fn unclaimed(&self) -> usize {
-        self.unclaimed.count_ones() as usize
-    }
-
-    pub fn unclaimed_frames(&self) -> impl Iterator<Item = Pfn> {
-        (0..32).filter(|slot| self.unclaimed >> slot & 1 == 1).map(|slot| self.first + slot)
-    }
-
-    /// Its first frame, and a bit for each slot that is unclaimed.
-    pub fn slots(&self) -> (Pfn, u32) {
-        (self.first, self.unclaimed)
-    }
-
-    #[inline]
-    pub fn is_used_up(&self) -> bool {
-        self.unclaimed == 0
-    }
-
-    /// Each slot goes to one claimant (R1).
-    #[inline]
-    pub fn claim(&mut self, slot: usize) -> Option<Unfilled<M>> {
-        if self.unclaimed & 1 << slot == 0 {
-            return None;
-        }
-        self.unclaimed &= !(1 << slot);
-        // SAFETY: the slot was ours until this moment.
-        Some(unsafe { Unfilled::adopt(self.first + slot) })
-    }
-}
-
-impl<M: Machine> Drop for Group<M> {
-    #[inline]
-    fn drop(&mut self) {
-        while !self.is_used_up() {
-            drop(self.claim(self.unclaimed.trailing_zeros() as usize));
-        }
-    }
 }
 
 /// Contiguous frames of any number, handed out in order.
 pub(crate) struct Run<M: Machine>(Range<Pfn>, PhantomData<M>);
 
 impl<M: Machine> Run<M> {
+    /// Allocates that many contiguous frames for a program's pages.
     pub fn allocate(pages: usize) -> Result<Self> {
         let order = pages.checked_next_power_of_two().map_or(usize::BITS, usize::ilog2);
         let first = M::frames().take_block(order)?;
-        split::<M>(first, pages);
+        split_block::<M>(first, pages);
         M::frames().with_buddy(|buddy| buddy.give_range(first + pages..first + (1 << order)));
         let run = Self(first..first + pages, PhantomData);
         // These are a program's pages like any others.
@@ -318,6 +289,7 @@ impl<M: Machine> Run<M> {
         }
     }
 
+    /// The frames that have not been handed out yet.
     pub fn remaining(&self) -> Range<Pfn> {
         self.0.clone()
     }

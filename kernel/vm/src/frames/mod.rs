@@ -1,6 +1,12 @@
-//! Physical memory: a buddy allocator behind per-CPU caches of single frames and of groups.
+//! Physical memory: a buddy allocator behind per-CPU caches, and the handles that own its frames.
 //!
-//! A CPU takes frames from its own node while that has any, and keeps no freed frame of another.
+//! The guarantee: a frame has one owner or one count of references, and no program sees what its last
+//! owner left in it. A new frame comes as an [`Unfilled`], which cannot be mapped, and becomes a
+//! [`Frame`] only by being zeroed or copied over. The last handle to be dropped frees it.
+//!
+//! Each CPU caches single frames, and blocks of one larger size, so that the buddy allocator's lock is
+//! taken once for many faults. A CPU takes frames from its own node while that has any, and keeps no
+//! freed frame of another.
 //!
 //! Lock order: a CPU's cache, then the buddy allocator.
 #![allow(unsafe_code)]
@@ -9,6 +15,7 @@ mod access;
 mod buddy;
 mod descriptor;
 mod handle;
+mod heap;
 mod nodes;
 mod pressure;
 mod span;
@@ -18,47 +25,60 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use heapless::Vec as Stack;
-use pagoda_abi::settings::Setting;
+use pagoda_base::Settings;
+use pagoda_base::per_cpu::{CachePadded, PerCpu};
+use pagoda_base::sync::RawLock;
 use pagoda_hal::{Mmu, PAGE_SIZE, Pfn};
 
-use crate::sync::{BareLock, Padded, PerCpu};
-use crate::{Error, Machine, Result, Settings};
+use crate::{Error, Machine, Result, mechanisms};
 pub use access::{Reader, Writer};
 use buddy::Buddy;
 use descriptor::Descriptor;
 pub(crate) use descriptor::{Descriptors, FrameList, State};
 pub use handle::{Block, Frame};
-pub(crate) use handle::{Group, Run, Unfilled};
+pub(crate) use handle::{Run, Unfilled, split_block};
+pub use heap::Heap;
 pub use nodes::Nodes;
 pub use pressure::Pressure;
 use pressure::Watermarks;
 pub use span::describable;
 
 const CACHED_SINGLES: usize = 64;
-const CACHED_GROUPS: usize = 16;
+const CACHED_BLOCKS: usize = 16;
+/// What a checked kernel fills a freed frame with, so that a use after the free shows.
 const POISON: u8 = 0xdb;
 
+/// What mechanisms ask of the allocator.
+pub(crate) struct FrameTuning {
+    /// The size of the blocks that each CPU caches besides single frames, as an order.
+    pub cached_block_order: u32,
+    /// The share of memory that must be free for [`Frames::is_plentiful`] to hold.
+    pub plentiful_percent: u32,
+}
+
+/// One CPU's free frames.
 #[derive(Default)]
 struct Cache {
     singles: Stack<Pfn, CACHED_SINGLES>,
-    groups: Stack<Pfn, CACHED_GROUPS>,
+    blocks: Stack<Pfn, CACHED_BLOCKS>,
     /// Freed frames of other nodes, which go back together.
     foreign: Stack<Pfn, { CACHED_SINGLES / 2 }>,
 }
 
+/// The allocator of all RAM.
 pub struct Frames<M: Machine> {
     pub(crate) descriptors: Descriptors,
-    buddy: BareLock<M, Buddy>,
+    buddy: RawLock<M, Buddy>,
     caches: &'static [PerCpu<M, Cache>],
     nodes: Nodes,
     total: usize,
     watermarks: Watermarks,
     shortages: AtomicUsize,
-    group_order: u32,
+    block_order: u32,
 }
 
 impl<M: Machine> Frames<M> {
-    /// For a machine of one node.
+    /// Takes over the `free` RAM of a machine with one node.
     ///
     /// # Safety
     /// As for [`Self::on_nodes`].
@@ -67,7 +87,7 @@ impl<M: Machine> Frames<M> {
         unsafe { Self::on_nodes(free, Pfn(0)..Pfn(0), cpu_count, Nodes::ONE, settings) }
     }
 
-    /// Keeps its own records in the largest range, so it needs no heap.
+    /// Takes over the `free` RAM. It keeps its own records in the largest range, so it needs no heap.
     ///
     /// `lent` is more RAM, which is still in use. It counts in the total from the start, and
     /// becomes free through [`Self::return_lent`].
@@ -94,7 +114,7 @@ impl<M: Machine> Frames<M> {
         // SAFETY: the first `own` frames of `largest` hold both arrays, aligned, and are kept from
         // the allocator. Any bits make a descriptor.
         let (caches, all) = unsafe {
-            (0..cpu_count).for_each(|cpu| caches.add(cpu).write(Padded(BareLock::default())));
+            (0..cpu_count).for_each(|cpu| caches.add(cpu).write(CachePadded(RawLock::default())));
             (
                 core::slice::from_raw_parts(caches, cpu_count),
                 core::slice::from_raw_parts(caches.add(cpu_count).cast(), end - first),
@@ -105,7 +125,8 @@ impl<M: Machine> Frames<M> {
             free.iter().map(|range| range.start + own * usize::from(range == largest)..range.end);
         let buddy = Buddy::new(descriptors, nodes, rest, lent.clone());
         let total = buddy.free + (lent.end - lent.start);
-        let watermarks = Watermarks::new(total, cpu_count, settings);
+        let tuning = mechanisms::frame_tuning(settings);
+        let watermarks = Watermarks::new(total, cpu_count, settings, tuning.plentiful_percent);
         watermarks.update(buddy.free);
         Self {
             descriptors,
@@ -114,8 +135,8 @@ impl<M: Machine> Frames<M> {
             total,
             watermarks,
             shortages: AtomicUsize::new(0),
-            group_order: settings.get(Setting::ReservePages).ilog2(),
-            buddy: BareLock::new(buddy),
+            block_order: tuning.cached_block_order,
+            buddy: RawLock::new(buddy),
         }
     }
 
@@ -127,39 +148,43 @@ impl<M: Machine> Frames<M> {
         self.with_buddy(|buddy| buddy.give(frame, 0));
     }
 
+    /// How many frames it manages, free or not.
     pub fn total(&self) -> usize {
         self.total
     }
 
+    /// How many frames are free, those in the CPUs' caches included.
     pub fn free(&self) -> usize {
         let cached = self.caches.iter().map(|cache| {
             let cache = cache.lock();
-            cache.singles.len() + cache.foreign.len() + (cache.groups.len() << self.group_order)
+            cache.singles.len() + cache.foreign.len() + (cache.blocks.len() << self.block_order)
         });
         cached.sum::<usize>() + self.buddy.lock().free
     }
 
+    /// Visits each run of free frames.
     pub(crate) fn for_each_free(&self, mut visit: impl FnMut(Range<Pfn>)) {
         for cache in self.caches {
-            let Cache { singles, groups, foreign } = &*cache.lock();
+            let Cache { singles, blocks, foreign } = &*cache.lock();
             singles.iter().chain(foreign).for_each(|&frame| visit(frame..frame + 1));
-            groups.iter().for_each(|&first| visit(first..first + self.group_pages()));
+            blocks.iter().for_each(|&first| visit(first..first + self.cached_block_pages()));
         }
         self.buddy.lock().free_blocks().for_each(visit);
     }
 
+    /// How short memory is. It takes no lock.
     #[inline]
     pub fn pressure(&self) -> Pressure {
         self.watermarks.pressure()
     }
 
-    /// Whether free memory is below `reserve_reclaim_percent`.
+    /// True while so much memory is free that some may be taken on speculation. It takes no lock.
     #[inline]
-    pub fn reservations_unwelcome(&self) -> bool {
-        self.watermarks.reservations_unwelcome()
+    pub fn is_plentiful(&self) -> bool {
+        self.watermarks.is_plentiful()
     }
 
-    /// Counts refused allocations, wrapping.
+    /// How many allocations have been refused so far. The count wraps.
     pub fn shortages(&self) -> usize {
         self.shortages.load(Relaxed)
     }
@@ -170,11 +195,13 @@ impl<M: Machine> Frames<M> {
         Error::OutOfMemory
     }
 
-    pub(crate) fn group_pages(&self) -> usize {
-        1 << self.group_order
+    /// The size of the blocks that [`Frames::take_cached_block`] returns.
+    #[inline]
+    pub(crate) fn cached_block_pages(&self) -> usize {
+        1 << self.block_order
     }
 
-    /// [`crate::headroom`] for callers that hold a lock.
+    /// [`crate::headroom`] for callers that hold a lock. It does not try to free anything.
     #[inline]
     pub(crate) fn headroom(&self) -> Result<()> {
         if self.pressure() == Pressure::Exhausted || M::allocation_fails() {
@@ -202,6 +229,7 @@ impl<M: Machine> Frames<M> {
         self.nodes.of_cpu(M::Mmu::cpu)
     }
 
+    /// Allocates `1 << order` aligned frames. The caller owns them, and has no handle yet.
     pub(crate) fn take_block(&self, order: u32) -> Result<Pfn> {
         if order > buddy::MAX_ORDER || M::allocation_fails() {
             return Err(Error::OutOfMemory);
@@ -209,6 +237,7 @@ impl<M: Machine> Frames<M> {
         self.with_buddy(|buddy| self.take_above_reserve(buddy, order)).ok_or_else(|| self.refuse())
     }
 
+    /// Allocates a block even if only the reserve is left, for a heap allocation that cannot fail.
     pub(crate) fn take_from_heap_reserve(&self, order: u32) -> Option<Pfn> {
         self.with_buddy(|buddy| buddy.take(order, self.local_node()))
     }
@@ -230,15 +259,19 @@ impl<M: Machine> Frames<M> {
         cached.reverse();
     }
 
+    /// Allocates one frame from this CPU's cache. The caller owns it, and has no handle yet.
     #[inline]
     pub(crate) fn take_single(&self) -> Result<Pfn> {
         self.take_cached(&mut self.caches[M::Mmu::cpu()].lock().singles, 0)
     }
 
-    fn take_group(&self) -> Result<Pfn> {
-        self.take_cached(&mut self.caches[M::Mmu::cpu()].lock().groups, self.group_order)
+    /// Allocates an aligned block from this CPU's cache. The caller owns it, and has no handle yet.
+    pub(crate) fn take_cached_block(&self) -> Result<Pfn> {
+        self.take_cached(&mut self.caches[M::Mmu::cpu()].lock().blocks, self.block_order)
     }
 
+    /// Frees `1 << order` frames.
+    ///
     /// # Safety
     /// The caller owns the block, and nothing can reach it any longer.
     #[inline]
@@ -273,12 +306,13 @@ impl<M: Machine> Frames<M> {
         is_foreign
     }
 
+    /// Returns what every CPU has cached to the buddy allocator, where any CPU can have it.
     pub(crate) fn empty_caches(&self) {
         for cache in self.caches {
-            let Cache { singles, groups, foreign } = &mut *cache.lock();
+            let Cache { singles, blocks, foreign } = &mut *cache.lock();
             self.with_buddy(|buddy| {
                 singles.drain(..).chain(foreign.drain(..)).for_each(|frame| buddy.give(frame, 0));
-                groups.drain(..).for_each(|frame| buddy.give(frame, self.group_order));
+                blocks.drain(..).for_each(|frame| buddy.give(frame, self.block_order));
             });
         }
     }

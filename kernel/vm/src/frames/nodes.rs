@@ -9,6 +9,7 @@ use pagoda_hal::{CpuPlace, NodeMemory, Pfn};
 
 const EVERY_FRAME: Range<Pfn> = Pfn(0)..Pfn(usize::MAX);
 
+/// The machine's NUMA nodes.
 #[derive(Clone, Copy)]
 pub struct Nodes {
     cpus: &'static [CpuPlace],
@@ -17,9 +18,11 @@ pub struct Nodes {
 }
 
 impl Nodes {
+    /// A machine whose memory is all equally near.
     pub const ONE: Self = Self { cpus: &[], runs: &[], count: 1 };
 
-    /// `runs` ascend, and nodes are below [`pagoda_hal::MAX_NODES`].
+    /// Describes a machine by its CPUs and its `runs` of memory. The runs ascend, and nodes are
+    /// numbered below [`pagoda_hal::MAX_NODES`].
     pub fn new(cpus: &'static [CpuPlace], runs: &'static [NodeMemory]) -> Self {
         if runs.iter().all(|run| run.node == runs[0].node) {
             return Self::ONE;
@@ -28,11 +31,13 @@ impl Nodes {
         Self { cpus, runs, count: nodes.max().map_or(0, usize::from) + 1 }
     }
 
+    /// True if there is more than one node.
     #[inline]
     pub(super) fn are_several(&self) -> bool {
         self.count > 1
     }
 
+    /// The node of a CPU, whose number is asked for only if there are several.
     #[inline]
     pub(super) fn of_cpu(&self, cpu: impl FnOnce() -> usize) -> usize {
         if self.are_several() { self.cpus[cpu()].node.into() } else { 0 }

@@ -1,7 +1,7 @@
 //! How short memory is.
 //!
 //! ```text
-//! free frames ─┬─ reservation threshold   below: no new reservations, and old ones are reclaimed
+//! free frames ─┬─ plenty  above this, frames may be taken on speculation
 //!              ├─ high    the evictor rests above this
 //!              ├─ low     and is woken below this
 //!              ├─ min     programs get no more pages, but tables and stacks can still be had
@@ -12,49 +12,58 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU8};
 
 use pagoda_abi::settings::Setting;
+use pagoda_base::Settings;
 
-use crate::Settings;
-
+/// The lowest watermark that free memory has fallen below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressure {
+    /// Free memory is above the high watermark.
     None,
+    /// The evictor keeps going, if it has started.
     BelowHigh,
+    /// The evictor starts.
     BelowLow,
+    /// Programs get no more pages.
     BelowMin,
     /// Only the heap's reserve is left.
     Exhausted,
 }
 
+/// The watermarks, in frames, and which of them free memory is below.
 pub(super) struct Watermarks {
     pub heap_reserve: usize,
     /// The distance from each watermark to the next.
     step: usize,
-    reservation_threshold: usize,
+    plenty: usize,
     pressure: AtomicU8,
-    reservations_unwelcome: AtomicBool,
+    is_plentiful: AtomicBool,
 }
 
 impl Watermarks {
-    pub fn new(total: usize, cpu_count: usize, settings: &Settings) -> Self {
+    /// Places the watermarks for a machine with `total` frames.
+    pub fn new(
+        total: usize,
+        cpu_count: usize,
+        settings: &Settings,
+        plentiful_percent: u32,
+    ) -> Self {
         let heap_reserve = (512 + 32 * cpu_count).min(total / 16);
-        let share = |setting, whole: u64| {
-            (total as u64 * u64::from(settings.get(setting)) / whole) as usize
-        };
-        let step = share(Setting::WatermarkPermille, 1000).max(1);
-        // A reservation must not get a program the frames that *min* keeps from it.
-        let spare = share(Setting::ReserveReclaimPercent, 100).max(step);
+        let share = |parts: u32, whole: u64| (total as u64 * u64::from(parts) / whole) as usize;
+        let step = share(settings.get(Setting::WatermarkPermille), 1000).max(1);
+        // Speculation must not get a program the frames that *min* keeps from it.
+        let spare = share(plentiful_percent, 100).max(step);
         let this = Self {
             heap_reserve,
             step,
-            reservation_threshold: heap_reserve + spare,
+            plenty: heap_reserve + spare,
             pressure: AtomicU8::new(0),
-            reservations_unwelcome: AtomicBool::new(false),
+            is_plentiful: AtomicBool::new(false),
         };
         this.update(total);
         this
     }
 
-    /// Writes only what has changed, because every CPU reads it.
+    /// Notes how many frames are free. It writes only what has changed, because every CPU reads it.
     #[inline]
     pub fn update(&self, free: usize) {
         let crossed =
@@ -62,11 +71,12 @@ impl Watermarks {
         if self.pressure.load(Relaxed) != crossed {
             self.pressure.store(crossed, Relaxed);
         }
-        if self.reservations_unwelcome() != (free <= self.reservation_threshold) {
-            self.reservations_unwelcome.store(free <= self.reservation_threshold, Relaxed);
+        if self.is_plentiful() != (free > self.plenty) {
+            self.is_plentiful.store(free > self.plenty, Relaxed);
         }
     }
 
+    /// The pressure at the last update.
     #[inline]
     pub fn pressure(&self) -> Pressure {
         match self.pressure.load(Relaxed) {
@@ -78,8 +88,9 @@ impl Watermarks {
         }
     }
 
+    /// True if free memory was above *plenty* at the last update.
     #[inline]
-    pub fn reservations_unwelcome(&self) -> bool {
-        self.reservations_unwelcome.load(Relaxed)
+    pub fn is_plentiful(&self) -> bool {
+        self.is_plentiful.load(Relaxed)
     }
 }

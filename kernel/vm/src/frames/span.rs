@@ -8,7 +8,8 @@ use pagoda_hal::Pfn;
 /// With holes this many times the RAM, descriptors take about 3% of it.
 const SPARSEST: usize = 5;
 
-/// `free` less its outliers, and less what is too high for a list's 32-bit links.
+/// Returns `free` without the ranges that lie far from the rest, or too high for a list's 32-bit
+/// links.
 pub fn describable(free: &[Range<Pfn>]) -> &[Range<Pfn>] {
     let frames = |ranges: &[Range<Pfn>]| ranges.iter().map(|it| it.end - it.start).sum::<usize>();
     let mut kept = &free[..free.partition_point(|range| u32::try_from(range.end.0).is_ok())];

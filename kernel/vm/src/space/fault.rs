@@ -1,4 +1,16 @@
-//! Page faults. A fault shares the address space's lock, and holds one leaf table's.
+//! Page faults.
+//!
+//! A fault makes the page table agree with the mapping, for one page. It shares the address space's
+//! lock, so the mapping cannot change, and holds the lock of one leaf table, so two faults on one
+//! page take turns and the second finds the work done. What it does depends on the entry:
+//!
+//! | the entry | the fault |
+//! |---|---|
+//! | allows the access already | drops this CPU's outdated TLB entry |
+//! | is empty, in anonymous memory | maps the zero page for a read, and a zeroed frame for a write |
+//! | is empty, in a file or shared memory | maps the object's page, or a copy for a private write |
+//! | is read-only, in a writable mapping | copies the page, unless nobody else has it |
+//! | names a swap slot | drops both locks, and reads the page back |
 
 use alloc::sync::Arc;
 
@@ -7,22 +19,25 @@ use pagoda_abi::settings::Setting;
 use pagoda_abi::trace::Event;
 use pagoda_hal::{PAGE_SIZE, PageFault, PageFlags, Pte, Rights, VirtAddr, VirtRange};
 
-use super::{Layout, Policy};
-use crate::dvmt::first_write;
+use super::{Intent, Layout, with_implied_read};
 use crate::frames::Unfilled;
-use crate::mapping::with_implied_read;
-use crate::shootdown::Invalidation;
+use crate::mechanisms::{self, Pager};
 use crate::table::{LockedLeaf, Page, leaf_span};
-use crate::{Backing, Frame, Machine, Mapping, Object, Region, Result, Space, with_reclaim};
+use crate::tlb::Invalidation;
+use crate::{Backing, Frame, Machine, Mapping, Object, Result, Space, shortage};
 
+/// Why a fault was not served.
 pub enum FaultError<M: Machine> {
+    /// Nothing is mapped at the address.
     Unmapped,
+    /// The mapping does not allow the access.
     Denied,
-    /// Past the end of the file or its quota, or unreadable on the swap device.
+    /// The page is past the end of its file or the file's quota, or the swap device cannot read it.
     Bus,
+    /// There is no frame for the page, or for a table above it.
     OutOfMemory,
-    /// Ask the region's translator, then try again.
-    Miss(Arc<Region<M>>),
+    /// Only the mapping's pager knows what belongs there. Ask it, and then try the access again.
+    Miss(Pager<M>),
 }
 
 impl<M: Machine> core::fmt::Debug for FaultError<M> {
@@ -37,32 +52,32 @@ impl<M: Machine> core::fmt::Debug for FaultError<M> {
     }
 }
 
-type Verdict<M> = Result<(), FaultError<M>>;
-
 /// How far a fault got with its locks held.
-enum Step<M: Machine> {
+enum Progress<M: Machine> {
     Served,
     Refused(FaultError<M>),
-    NeedsPrivateTable,
+    /// The leaf table cannot be written to until an edit has readied it.
+    NeedsEdit,
     NeedsSwapIn,
 }
 
 impl<M: Machine> Space<M> {
-    /// On success the access is worth trying again.
-    pub fn fault(&self, fault: PageFault) -> Verdict<M> {
+    /// Serves a page fault. On success the access is worth trying again. The caller holds no lock,
+    /// since a read from swap sleeps.
+    pub fn fault(&self, fault: PageFault) -> Result<(), FaultError<M>> {
         self.count(Counter::Faults, 1);
         self.trace(|| Event::Fault {
             address: fault.address.0,
             write: fault.access == Rights::WRITE,
         });
         let page = fault.address.align_down(PAGE_SIZE);
-        let verdict = with_reclaim::<M, _>(|| {
+        let verdict = shortage::retry::<M, _>(|| {
             loop {
                 match self.try_fault(page, fault.access)? {
-                    Step::Served => return Ok(Ok(())),
-                    Step::Refused(error) => return Ok(Err(error)),
-                    Step::NeedsPrivateTable => self.edit().unshare(leaf_span(page))?,
-                    Step::NeedsSwapIn => {
+                    Progress::Served => return Ok(Ok(())),
+                    Progress::Refused(error) => return Ok(Err(error)),
+                    Progress::NeedsEdit => self.ready_table_for_writing(page)?,
+                    Progress::NeedsSwapIn => {
                         let read = self.swap_in(page, fault.access == Rights::WRITE)?;
                         return Ok(read.map_err(|_| FaultError::Bus));
                     }
@@ -73,45 +88,42 @@ impl<M: Machine> Space<M> {
     }
 
     /// Takes the fault now, if the access would cause one.
-    pub fn populate(&self, access: PageFault) -> Verdict<M> {
+    pub fn populate(&self, access: PageFault) -> Result<(), FaultError<M>> {
         if allows(self.entry(access.address), access.access) { Ok(()) } else { self.fault(access) }
     }
 
     #[inline]
-    fn try_fault(&self, page: VirtAddr, access: Rights) -> Result<Step<M>> {
+    fn try_fault(&self, page: VirtAddr, access: Rights) -> Result<Progress<M>> {
         let layout = self.layout.read();
         let Some((range, mapping)) = layout.mappings.get(page) else {
-            return Ok(Step::Refused(FaultError::Unmapped));
+            return Ok(Progress::Refused(FaultError::Unmapped));
         };
         if !with_implied_read(mapping.rights).contains(access) {
-            return Ok(Step::Refused(FaultError::Denied));
+            return Ok(Progress::Refused(FaultError::Denied));
         }
-        layout.await_discard(range.intersection(leaf_span(page)));
+        let (range, write) = (range.intersection(leaf_span(page)), access == Rights::WRITE);
+        let fault = Fault { space: self, layout: &layout, mapping, range, page, write };
+        mechanisms::before_fault(&fault);
+
         let leaf = layout.tree.leaf_or_create(page)?;
-        let table = leaf.table.lock();
-        let private = layout.take_over(&leaf, &table);
-        let write = access == Rights::WRITE;
-        if write && !private {
-            return Ok(Step::NeedsPrivateTable);
+        let mut table = leaf.table.lock();
+        if !mechanisms::admit_fault(&fault, &leaf, &table) {
+            return Ok(Progress::NeedsEdit);
         }
-        let range = range.intersection(leaf.table.span);
-        let original = mapping.global.then(|| table.original()).flatten();
-        let under = |table, private| Fault {
-            space: self,
-            layout: &layout,
-            table,
-            private,
-            mapping,
-            range,
-            page,
-            write,
-        };
-        let step = under(table, private).serve(access);
+        let progress = fault.serve(&mut table, access);
         if mapping.locked {
-            leaf.table.lock().set_locked(range, true);
+            table.set_locked(range, true);
         }
-        original.iter().for_each(|original| under(original.lock(), false).fill_original());
-        step
+        drop(table);
+        mechanisms::after_fault(&fault, &leaf);
+        progress
+    }
+
+    /// An edit that changes nothing itself: its gates do the work.
+    #[cold]
+    fn ready_table_for_writing(&self, page: VirtAddr) -> Result<()> {
+        self.lock().edit(leaf_span(page), Intent::WriteTables)?.commit(|_| {});
+        Ok(())
     }
 }
 
@@ -119,149 +131,130 @@ fn allows(pte: Pte, access: Rights) -> bool {
     matches!(pte, Pte::Page { rights, .. } if rights.contains(access))
 }
 
-/// An access that its mapping allows.
-struct Fault<'a, M: Machine> {
-    space: &'a Space<M>,
-    layout: &'a Layout<M>,
-    table: LockedLeaf<'a, M>,
-    /// Whether the table is. It always is for a write.
-    private: bool,
-    mapping: &'a Mapping<M>,
-    /// The part of the mapping under this table.
-    range: VirtRange,
-    page: VirtAddr,
-    write: bool,
+/// A faulting access that its mapping allows.
+pub(crate) struct Fault<'a, M: Machine> {
+    pub space: &'a Space<M>,
+    pub layout: &'a Layout<M>,
+    pub mapping: &'a Mapping<M>,
+    /// The part of the mapping that lies under the page's leaf table.
+    pub range: VirtRange,
+    pub page: VirtAddr,
+    pub write: bool,
 }
 
 impl<M: Machine> Fault<'_, M> {
     #[inline]
-    fn serve(mut self, access: Rights) -> Result<Step<M>> {
-        match (self.table.get(self.page), &self.mapping.backing) {
+    fn serve(&self, table: &mut LockedLeaf<M>, access: Rights) -> Result<Progress<M>> {
+        match (table.get(self.page), &self.mapping.backing) {
             (pte, _) if allows(pte, access) => {
                 // Where hardware sets no accessed bit, this is the fault that asks for it (L9).
-                let was_accessed = self.table.mark_accessed(self.page);
-                self.space.count(
-                    if was_accessed { Counter::SpuriousFaults } else { Counter::AccessFaults },
-                    1,
-                );
-                M::vm().tags.refresh(&self.space.context, self.page);
+                let was_accessed = table.mark_accessed(self.page);
+                let counter =
+                    if was_accessed { Counter::SpuriousFaults } else { Counter::AccessFaults };
+                self.space.count(counter, 1);
+                M::vm().tlbs.refresh(&self.space.context, self.page);
             }
-            (_, Backing::Translated(_))
-                if self.write && first_write(&mut self.table, self.page) =>
-            {
-                self.space.count(Counter::DvmtFirstWrites, 1);
+            (_, Backing::Pager(pager)) => {
+                if !mechanisms::serve_paged_fault(pager, self, table) {
+                    return Ok(Progress::Refused(FaultError::Miss(pager.clone())));
+                }
             }
-            (_, Backing::Translated(region)) => {
-                return Ok(Step::Refused(FaultError::Miss(region.clone())));
-            }
-            (Pte::Page { .. }, _) => self.write_to_protected()?,
-            (Pte::Swapped(_), _) => return Ok(Step::NeedsSwapIn),
+            (Pte::Page { .. }, _) => self.write_to_protected(table)?,
+            (Pte::Swapped(_), _) => return Ok(Progress::NeedsSwapIn),
             (Pte::Empty, _) => {
                 match self.mapping.object_page(self.page) {
-                    None => self.fill_anonymous()?,
-                    Some((object, index)) if self.fill_from(object, index)? => {
+                    None => self.fill_anonymous(table)?,
+                    Some((object, index)) if self.fill_from(table, object, index)? => {
                         self.space.count(Counter::FileFaults, 1)
                     }
-                    Some(_) => return Ok(Step::Refused(FaultError::Bus)),
+                    Some(_) => return Ok(Progress::Refused(FaultError::Bus)),
                 }
-                if !self.private {
-                    self.space.count(Counter::SharedTableFills, 1);
-                }
+                mechanisms::after_fill(self, table);
             }
         }
-        Ok(Step::Served)
+        Ok(Progress::Served)
     }
 
-    /// Repeats a fault on global code in the zygote's table, for the children to come.
-    #[cold]
-    fn fill_original(mut self) {
-        if self.table.is_original_of(self.space.context.membership())
-            && self.table.get(self.page) == Pte::Empty
-            && let Some((object, index)) = self.mapping.object_page(self.page)
-            && self.fill_from(object, index) == Ok(true)
-        {
-            self.space.count(Counter::ZygoteFills, 1);
-        }
-    }
-
+    /// The rights that the mapping gives an entry.
     fn rights(&self) -> Rights {
         with_implied_read(self.mapping.rights)
     }
 
     #[inline]
-    fn fill_anonymous(&mut self) -> Result<()> {
+    fn fill_anonymous(&self, table: &mut LockedLeaf<M>) -> Result<()> {
         let contents = if self.write {
             self.space.count(Counter::AnonymousFaults, 1);
-            Page::new(self.first_touch_frame()?.zero(), self.rights())
+            Page::new(self.first_touch_frame(table)?.zero(), self.rights())
         } else {
             Page::new(M::vm().zero_page.clone(), self.rights() - Rights::WRITE)
         };
-        self.table.fill(self.page, contents);
+        table.fill(self.page, contents);
         Ok(())
     }
 
+    /// Allocates the frame for the first write to an anonymous page.
     #[inline]
-    fn first_touch_frame(&self) -> Result<Unfilled<M>> {
-        let zero_page = M::vm().zero_page.pfn();
-        let untouched = |page| match self.table.get(page) {
-            Pte::Page { frame, .. } => frame == zero_page,
-            other => other == Pte::Empty,
-        };
-        self.space.reservations.allocate(self.page, &self.space.context, |group| {
-            let mapped = group.intersection(self.range);
-            let least_mib = M::vm().settings.get(Setting::ReserveMinMib) as usize;
-            mapped.page_count() > 1
-                && !self.space.policy().contains(Policy::NO_RESERVATIONS)
-                && self.layout.mappings.bytes() >> 20 >= least_mib
-                && (self.table.first_entry(mapped).is_none() || mapped.pages().all(untouched))
-        })
+    fn first_touch_frame(&self, table: &LockedLeaf<M>) -> Result<Unfilled<M>> {
+        mechanisms::choose_frame(self, table).map_or_else(Frame::allocate, Ok)
     }
 
-    /// Says whether the page is inside the object.
-    fn fill_from(&mut self, object: &Arc<Object<M>>, index: u64) -> Result<bool> {
-        let pages_to = |address: VirtAddr| ((self.page - address) / PAGE_SIZE) as u64;
-        self.table.open_window(object, index - pages_to(self.range.start), self.range)?;
+    /// Fills the empty entry from page `index` of an object. A read also fills the empty entries
+    /// around it whose pages are in memory. Returns false if the object has no such page.
+    pub fn fill_from(
+        &self,
+        table: &mut LockedLeaf<M>,
+        object: &Arc<Object<M>>,
+        index: u64,
+    ) -> Result<bool> {
+        let index_of = |address: VirtAddr| index - ((self.page - address) / PAGE_SIZE) as u64;
+        table.open_window(object, index_of(self.range.start), self.range)?;
         let Some(frame) = object.page_to_map(index)? else { return Ok(false) };
         if self.write && !self.mapping.is_shared() {
             let copy = Page::new(Frame::allocate()?.copy(&frame), self.rights());
             self.space.count(Counter::CowCopies, 1);
-            self.table.fill(self.page, copy);
+            table.fill(self.page, copy);
             return Ok(true);
         }
+        let (rights, flags) = self.file_entry_bits(table);
+        let entry_for = |frame| {
+            let mut contents = Page::new(frame, rights);
+            contents.flags |= flags;
+            contents
+        };
         if self.write {
             object.note_store();
         }
-        self.fill_with_file_page(self.page, frame);
+        table.fill(self.page, entry_for(frame));
         if !self.write {
-            let bytes = M::vm().settings.get(Setting::FaultAround) as usize * PAGE_SIZE;
+            let bytes = M::settings().get(Setting::FaultAround) as usize * PAGE_SIZE;
             let around = VirtRange::around(self.page, bytes).intersection(self.range);
-            let first = index - ((self.page - around.start) / PAGE_SIZE) as u64;
-            object.visit_pages(first, around.page_count(), |offset, frame| {
+            object.visit_pages(index_of(around.start), around.page_count(), |offset, frame| {
                 let page = around.start + offset * PAGE_SIZE;
-                if self.table.get(page) == Pte::Empty {
-                    self.fill_with_file_page(page, frame.clone());
+                if table.get(page) == Pte::Empty {
+                    table.fill(page, entry_for(frame.clone()));
                 }
             });
         }
         Ok(true)
     }
 
-    fn fill_with_file_page(&mut self, page: VirtAddr, frame: Frame<M>) {
-        // A timed file's page becomes writable only by a write fault, as a private one does.
+    /// The rights and the flags of an entry that maps one of the object's own pages.
+    fn file_entry_bits(&self, table: &LockedLeaf<M>) -> (Rights, PageFlags) {
+        // A page of a file that keeps a modification time becomes writable only by a write fault,
+        // as a private page does, so that the time can be noted.
         let shared = self.mapping.is_shared() && self.mapping.timed_object().is_none();
-        // What one sharer fills in is read-only for all (S2).
-        let writable = self.write || shared && self.private;
+        // A table that other address spaces link too is only ever filled read-only (S2).
+        let writable = self.write || shared && !table.is_shared();
         let rights = if writable { self.rights() } else { self.rights() - Rights::WRITE };
-        let mut contents = Page::new(frame, rights);
-        contents.flags.set(PageFlags::SHARED, shared);
-        contents.flags.set(PageFlags::GLOBAL, self.mapping.global);
-        self.table.fill(page, contents);
+        let mut flags = mechanisms::file_entry_flags(self.mapping);
+        flags.set(PageFlags::SHARED, shared);
+        (rights, flags)
     }
 
-    /// A write to a read-only entry in a writable mapping.
-    fn write_to_protected(&mut self) -> Result<()> {
+    /// Serves a write to a read-only entry in a writable mapping: copy-on-write.
+    fn write_to_protected(&self, table: &mut LockedLeaf<M>) -> Result<()> {
         debug_assert!(self.write, "an entry lacks a right that its mapping has");
-        let copy = self.table.with_frame(self.page, |old| {
+        let copy = table.with_frame(self.page, |old| {
             if let Some(object) = self.mapping.timed_object() {
                 object.note_store();
                 self.space.count(Counter::FileFaults, 1);
@@ -271,21 +264,21 @@ impl<M: Machine> Fault<'_, M> {
                 Ok(None)
             } else if old.is_zero_page() {
                 self.space.count(Counter::AnonymousFaults, 1);
-                self.first_touch_frame().map(|new| Some(new.zero()))
+                self.first_touch_frame(table).map(|new| Some(new.zero()))
             } else {
                 self.space.count(Counter::CowCopies, 1);
                 Frame::allocate().map(|new| Some(new.copy(old)))
             }
         });
         let Some(copy) = copy.transpose()?.flatten() else {
-            self.table.allow_write(self.page);
+            table.allow_write(self.page);
             return Ok(());
         };
         // No CPU may still read the old frame once another can write the new one (L0).
         let mut invalidation = Invalidation::new(&self.space.context, Counter::IpiCow);
-        self.table.remove(self.page, &mut invalidation);
+        table.remove(self.page, &mut invalidation);
         invalidation.finish();
-        self.table.fill(self.page, Page::new(copy, self.rights()));
+        table.fill(self.page, Page::new(copy, self.rights()));
         Ok(())
     }
 }

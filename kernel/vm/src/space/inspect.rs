@@ -4,36 +4,48 @@ use pagoda_hal::{PAGE_SIZE, Pfn, Pte, Rights, VirtAddr, VirtRange};
 use smallvec::SmallVec;
 
 use crate::table::user_range;
-use crate::{EpochFacts, Machine, Mapping, ReservationFacts, Role, Space, Step};
+use crate::{Machine, Mapping, Role, Space, WalkStep};
 
-/// In pages.
+/// An address space's pages, counted by kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
+    /// What its mappings span, in memory or not.
     pub mapped: usize,
     /// Mapped private and writable, the stack aside.
     pub data: usize,
+    /// Mapped for the main stack.
     pub stack: usize,
+    /// Mapped, and kept out of swap.
     pub locked: usize,
+    /// Private pages in memory, the zero page aside.
     pub resident_anonymous: usize,
+    /// Pages of files and of shared memory that its tables map.
     pub resident_file: usize,
+    /// Private pages on the swap device.
     pub swapped: usize,
-    /// Shared tables count for each sharer.
+    /// Its page tables. One that several address spaces link counts for each.
     pub page_tables: usize,
 }
 
 /// The largest that an address space has been, in pages. A child of `fork` starts from its own size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Peaks {
+    /// The most that it has had in memory.
     pub resident: usize,
+    /// The most that its mappings have spanned.
     pub mapped: usize,
 }
 
-/// A leaf table.
+/// A leaf table, as `/proc` shows it.
 #[derive(Clone, Copy, Debug)]
 pub struct TableFacts {
+    /// The addresses that it translates.
     pub span: VirtRange,
+    /// The frame that holds it.
     pub frame: Pfn,
+    /// How many of its entries are not empty.
     pub entries: usize,
+    /// How many address spaces link it.
     pub sharers: usize,
 }
 
@@ -47,11 +59,12 @@ impl<M: Machine> Space<M> {
             .map(|(range, mapping)| (range, mapping.clone()))
     }
 
-    /// Whether all of `range` is mapped.
+    /// True if all of `range` is mapped.
     pub fn covers(&self, range: VirtRange) -> bool {
         self.layout.read().mappings.covers(range)
     }
 
+    /// Returns the leaf entry for `address`, which is empty if there is no table for it.
     pub fn entry(&self, address: VirtAddr) -> Pte {
         let layout = self.layout.read();
         let leaf = user_range::<M>().contains(address).then(|| layout.tree.leaf(address)).flatten();
@@ -59,7 +72,7 @@ impl<M: Machine> Space<M> {
     }
 
     /// The entries that hardware would read for `address`, from the root down.
-    pub fn walk(&self, address: VirtAddr) -> SmallVec<[Step; 4]> {
+    pub fn walk(&self, address: VirtAddr) -> SmallVec<[WalkStep; 4]> {
         let is_user = user_range::<M>().contains(address);
         if is_user { self.layout.read().tree.walk(address) } else { SmallVec::new() }
     }
@@ -73,17 +86,8 @@ impl<M: Machine> Space<M> {
         Some(TableFacts { span: table.span(), frame: leaf.table.frame(), entries, sharers })
     }
 
-    /// The first reservation that starts at `address` or above.
-    pub fn reservation_from(&self, address: VirtAddr) -> Option<ReservationFacts> {
-        self.reservations.first_from(address)
-    }
-
-    /// Its records on `cpu`'s ring, oldest first.
-    pub fn epochs_on(&self, cpu: usize) -> impl Iterator<Item = EpochFacts> {
-        M::vm().epochs.pending(&self.context, cpu)
-    }
-
-    /// For an address in a shared mapping: the object's ID and the offset in it.
+    /// Returns the object's ID and the offset in it, if `address` is in a shared mapping. The pair
+    /// names a futex word in every address space that maps it.
     pub fn shared_word(&self, address: VirtAddr) -> Option<(u64, u64)> {
         let layout = self.layout.read();
         let (_, mapping) =
@@ -92,7 +96,8 @@ impl<M: Machine> Space<M> {
         Some((object.id(), index.wrapping_mul(PAGE_SIZE as u64) + address.page_offset() as u64))
     }
 
-    /// Its tables and their entries, resident or swapped: a quick measure of its size, in pages.
+    /// Returns a quick measure of its size, in pages: its tables, and their entries whether in memory
+    /// or in swap.
     pub fn footprint(&self) -> usize {
         let layout = self.layout.read();
         let tables = layout.tree.leaves(user_range::<M>());
@@ -110,6 +115,7 @@ impl<M: Machine> Space<M> {
         self.layout.read().mappings.bytes() / PAGE_SIZE
     }
 
+    /// Returns the largest that it has been so far.
     pub fn peaks(&self) -> Peaks {
         let layout = self.layout.read();
         let mapped = layout.peak_mapped.max(layout.mappings.bytes()) / PAGE_SIZE;

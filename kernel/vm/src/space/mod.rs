@@ -1,80 +1,89 @@
-//! Address spaces.
+//! Address spaces, and the calls that change them.
 //!
-//! One reader-writer lock guards a space's [`Layout`]. Faults share it, and calls that change
-//! mappings hold it alone. Each such call does all that can fail before it changes anything.
+//! An address space is a set of [`Mapping`]s, which say what each range of addresses stands for,
+//! and a tree of page tables, which caches that for the hardware. Together they are its [`Layout`].
+//!
+//! Faults and other calls find the layout as it was before a call, or after it, and never between.
+//! That follows from two things:
+//!
+//! - One reader-writer lock guards the layout. Faults share it, and only add to the tables. A call
+//!   that changes the mappings holds it alone.
+//! - Such a call is an [`Edit`], which does everything that can fail before it changes anything.
+//!
+//! Start with `fault`, then read `edit`, and then any of the calls.
 
+mod edit;
 mod fault;
+mod fork;
 mod inspect;
 mod map;
+mod mapping;
 mod protect;
+mod range_map;
 mod remap;
 mod residence;
+mod resident_set;
 mod sync_files;
 mod unmap;
 
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use pagoda_abi::calls::{POLICY_LAZY_DISCARD, POLICY_NO_RESERVATIONS, POLICY_STRICT_UNMAP};
 use pagoda_abi::counters::Counter;
+use pagoda_abi::trace::Event;
 use pagoda_hal::{PAGE_SIZE, VirtRange};
 
-use crate::mapping::Mappings;
-use crate::reserve::Reservations;
-use crate::shootdown::{Context, Quarantine};
-use crate::sync::{RwLock, RwLockWriteGuard, Sweep};
+use crate::mechanisms::{LayoutState, SpaceState};
 use crate::table::{Tree, user_range};
-use crate::zygote::Standing;
-use crate::{Error, Machine, Result, with_reclaim};
+use crate::tlb::Context;
+use crate::{Error, Machine, Result, shortage};
+use edit::LayoutLock;
+pub(crate) use edit::{Intent, LockedSpace, Scope};
+pub(crate) use fault::Fault;
 pub use fault::FaultError;
 pub use inspect::{Peaks, TableFacts, Usage};
 pub use map::{LOWEST_ADDRESS, Placement};
+pub use mapping::{Backing, MAX_MAPPINGS, Mapping, OnFork, Role};
+pub(crate) use mapping::{Mappings, with_implied_read};
 pub use remap::Relocation;
+pub(crate) use resident_set::ResidentSet;
 
-bitflags::bitflags! {
-    /// How a process departs from the machine's settings.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Policy: usize {
-        const STRICT_UNMAP = POLICY_STRICT_UNMAP;
-        const LAZY_DISCARD = POLICY_LAZY_DISCARD;
-        const NO_RESERVATIONS = POLICY_NO_RESERVATIONS;
-    }
-}
-
+/// An address space. The threads of a process share one.
 pub struct Space<M: Machine> {
+    /// The part that a CPU needs in order to run it, which is reached without the lock.
     pub(crate) context: Arc<Context<M>>,
-    pub(crate) layout: RwLock<M, Layout<M>>,
-    pub(crate) reservations: Arc<Reservations<M>>,
-    pub(crate) has_regions: AtomicBool,
-    policy: AtomicUsize,
+    pub(crate) layout: LayoutLock<M>,
+    pub(crate) mechanisms: SpaceState<M>,
 }
 
+/// What an address space's lock guards.
 pub(crate) struct Layout<M: Machine> {
     pub context: Arc<Context<M>>,
+    /// Declared before the mappings, so that it is dropped first: a pager can find its entries
+    /// only for as long as it is mapped (D3).
     pub tree: Tree<M>,
     pub mappings: Mappings<M>,
     /// From the first address that `brk` may use to the break.
     pub heap: VirtRange,
     /// How many bytes at the top of memory the address search leaves to the main stack.
     pub stack_area: usize,
-    pub standing: Standing<M>,
-    quarantine: Quarantine,
-    /// Whether the quarantine may hold addresses that are still mapped.
-    has_discarded_lazily: bool,
-    /// The leaf table that an unmap last left without mappings. It is kept, since a program that
-    /// maps and unmaps in a loop would otherwise allocate and free a table in each round.
+    pub mechanisms: LayoutState<M>,
+    /// The addresses of the leaf table that an unmap last left without mappings. That table is
+    /// kept, since a program that maps and unmaps in a loop would otherwise allocate and free one
+    /// in each round.
     spare_table: Option<VirtRange>,
     /// The most bytes that were mapped before any edit so far.
     peak_mapped: usize,
 }
 
 impl<M: Machine> Space<M> {
+    /// Returns an address space with nothing mapped.
     pub fn new() -> Result<Arc<Self>> {
-        with_reclaim::<M, _>(|| Self::empty(None)).map(Arc::new)
+        shortage::retry::<M, _>(|| Self::empty(None)).map(Arc::new)
     }
 
-    pub(crate) fn empty(parent: Option<&Arc<Reservations<M>>>) -> Result<Self> {
+    /// Builds an address space with nothing mapped, for `fork` to fill if there is a `parent`.
+    fn empty(parent: Option<&Self>) -> Result<Self> {
         let context = Context::new()?;
         let layout = Layout {
             context: context.clone(),
@@ -82,76 +91,58 @@ impl<M: Machine> Space<M> {
             mappings: Mappings::new(),
             heap: VirtRange::default(),
             stack_area: map::LEAST_STACK_AREA,
-            standing: Standing::Outsider,
-            quarantine: Quarantine::default(),
-            has_discarded_lazily: false,
+            mechanisms: LayoutState::new(),
             spare_table: None,
             peak_mapped: 0,
         };
-        let reservations = Reservations::new(context.id, parent);
-        Ok(Self {
-            context,
-            layout: RwLock::new(layout),
-            reservations,
-            has_regions: AtomicBool::new(false),
-            policy: AtomicUsize::new(0),
-        })
+        let mechanisms = SpaceState::new(context.id, parent.map(|parent| &parent.mechanisms));
+        Ok(Self { context, layout: LayoutLock::new(layout), mechanisms })
     }
 
     /// Lets go of a handle. If it is the last, the memory is freed with preemption points, which a
     /// plain drop cannot have. The caller holds no spin lock.
     pub fn release(self: Arc<Self>) {
         if let Some(Self { layout, .. }) = Arc::into_inner(self) {
-            // A revocation finds a region for as long as it is mapped, so the tables go first (D3).
             let layout = layout.into_inner();
             layout.tree.destroy();
         }
     }
 
-    /// Never reused.
+    /// A number that no other address space has had, or will have.
     pub fn id(&self) -> u64 {
         self.context.id
     }
 
     /// Makes this the calling CPU's current address space.
     pub fn activate(&self) {
-        M::vm().tags.activate(&self.context);
+        M::vm().tlbs.activate(&self.context);
     }
 
-    pub fn policy(&self) -> Policy {
-        Policy::from_bits_truncate(self.policy.load(Relaxed))
-    }
-
-    pub fn set_policy(&self, policy: Policy) {
-        self.policy.store(policy.bits(), Relaxed);
-    }
-
-    /// Keeps its pages out of swap. Call it before any is mapped. A fork does not inherit it.
+    /// Keeps all its pages out of swap. Call it before any is mapped. A child does not inherit it.
     pub fn keep_resident(&self) {
-        self.context.resident.store(true, Relaxed);
+        self.context.unevictable.store(true, Relaxed);
     }
 
-    /// Counts for this address space, for the running thread and for the whole machine.
+    /// Adds to a counter of this address space, of the running thread and of the whole machine.
     #[inline]
     pub fn count(&self, counter: Counter, events: u64) {
         self.context.count(counter, events);
         M::count_for_thread(counter, events);
     }
 
+    /// Returns how much of a counter's total was counted for this address space.
     pub fn counter(&self, counter: Counter) -> u64 {
         self.context.counter(counter)
     }
 
-    /// Locks the layout for a change. Any change may shrink it, so this is where peaks are noted.
-    pub(crate) fn edit(&self) -> RwLockWriteGuard<'_, Layout<M>, Sweep<M>> {
-        let mut layout = self.layout.write();
-        layout.peak_mapped = layout.peak_mapped.max(layout.mappings.bytes());
-        self.context.resident_set.note_peak();
-        layout
+    /// Records an event of this address space, if tracing is on.
+    #[inline(always)]
+    pub fn trace(&self, event: impl FnOnce() -> Event) {
+        self.context.trace(event);
     }
 }
 
-/// Accepts whole pages of user memory, at least one.
+/// Returns [`Error::Invalid`] unless `range` is one or more whole pages of user memory.
 fn check_range<M: Machine>(range: VirtRange) -> Result<()> {
     let aligned = (range.start.0 | range.end.0).is_multiple_of(PAGE_SIZE);
     if aligned && !range.is_empty() && user_range::<M>().covers(range) {

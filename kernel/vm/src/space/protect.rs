@@ -1,52 +1,45 @@
-//! Changing a mapping's attributes: `mprotect`, and what `fork` does with it.
+//! Changing a mapping's attributes: its rights, and what `fork` does with it.
 
-use pagoda_abi::counters::Counter;
 use pagoda_hal::{Rights, VirtRange};
 
-use super::{Layout, check_range};
-use crate::mapping::with_implied_read;
-use crate::shootdown::Invalidation;
-use crate::{Backing, Error, Machine, Mapping, OnFork, Result, Space, with_reclaim};
+use super::{Intent, Layout, check_range, with_implied_read};
+use crate::{Backing, Error, Machine, Mapping, OnFork, Result, Space};
 
 impl<M: Machine> Space<M> {
-    /// A lost right is gone from every CPU when this returns (L0).
+    /// Gives all of `range` these rights, for `mprotect`. A right that is lost is gone from every
+    /// CPU when this returns (L0).
     pub fn protect(&self, range: VirtRange, rights: Rights) -> Result<()> {
         check_range::<M>(range)?;
-        with_reclaim::<M, _>(|| {
-            let mut layout = self.edit();
-            let allowed = |mapping: &Mapping<M>| {
-                mapping.max_rights.contains(rights) && !mapping.is_translated()
-            };
-            layout.check_change(range, allowed, Error::Denied)?;
-            layout.prepare_for(range, Counter::IpiProtect)?;
-            layout.mappings.modify(range, |mapping| mapping.rights = rights);
-            let mut invalidation = Invalidation::new(&self.context, Counter::IpiProtect);
-            for leaf in layout.tree.paced_leaves(range) {
-                leaf.table.lock().protect(range, with_implied_read(rights), &mut invalidation);
-            }
-            invalidation.finish();
+        self.with_lock(|locked| {
+            let allowed = |it: &Mapping<M>| it.max_rights.contains(rights) && !it.has_pager();
+            locked.check_change(range, allowed, Error::Denied)?;
+            let mut edit = locked.edit(range, Intent::Protect)?;
+            edit.for_each_table(|table, invalidation| {
+                table.protect(range, with_implied_read(rights), invalidation);
+            });
+            edit.commit(|mappings| mappings.modify(range, |mapping| mapping.rights = rights));
             Ok(())
         })
     }
 
-    /// Changes those of the mappings in `range` that are set to `from`, or all if that is `None`.
+    /// Sets what a child gets of the mappings in `range`. With a `from`, only those that are set to
+    /// that are changed.
     pub fn set_on_fork(&self, range: VirtRange, from: Option<OnFork>, to: OnFork) -> Result<()> {
         check_range::<M>(range)?;
-        with_reclaim::<M, _>(|| {
-            let mut layout = self.edit();
+        self.with_lock(|locked| {
             let allowed = |mapping: &Mapping<M>| match mapping.backing {
                 Backing::Anonymous => true,
                 Backing::Object { .. } => to != OnFork::Wipe,
-                Backing::Translated(_) => false,
+                Backing::Pager(_) => false,
             };
-            layout.check_change(range, allowed, Error::Invalid)?;
-            if to != OnFork::Inherit {
-                layout.leave_group_to_change(range)?;
-            }
-            layout.mappings.modify(range, |mapping| {
-                if from.is_none_or(|from| from == mapping.on_fork) {
-                    mapping.on_fork = to;
-                }
+            locked.check_change(range, allowed, Error::Invalid)?;
+            let intent = if to == OnFork::Inherit { Intent::ResetFlag } else { Intent::Redefine };
+            locked.edit(range, intent)?.commit(|mappings| {
+                mappings.modify(range, |mapping| {
+                    if from.is_none_or(|from| from == mapping.on_fork) {
+                        mapping.on_fork = to;
+                    }
+                });
             });
             Ok(())
         })
@@ -54,6 +47,8 @@ impl<M: Machine> Space<M> {
 }
 
 impl<M: Machine> Layout<M> {
+    /// Succeeds if all of `range` is mapped, each mapping there is `allowed` to change, and there is
+    /// room to split those at its ends. A mapping that is not allowed gives the `refusal`.
     pub(super) fn check_change(
         &self,
         range: VirtRange,

@@ -1,17 +1,21 @@
-//! Resizing and moving a mapping: `mremap`. None of it is lazy (L0).
+//! Resizing and moving a mapping: `mremap`. The old addresses are out of every TLB when it returns
+//! (L0).
 
-use pagoda_abi::counters::Counter;
 use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
 
-use super::{Layout, check_range};
-use crate::shootdown::Invalidation;
-use crate::{Error, Machine, Mapping, Placement, Result, Space, with_reclaim};
+use super::{Intent, Layout, LockedSpace, check_range};
+use crate::mechanisms::MappingState;
+use crate::tlb::Invalidation;
+use crate::{Error, Machine, Mapping, Placement, Result, Space};
 
+/// Whether a mapping may move in order to be resized.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Relocation {
+    /// It stays where it is, or the call fails.
     Never,
+    /// It moves if it cannot grow where it is.
     IfNeeded,
-    /// Replaces whatever is mapped there.
+    /// It moves there, in place of whatever is mapped.
     To(VirtAddr),
 }
 
@@ -23,7 +27,8 @@ enum Source {
 }
 
 impl<M: Machine> Space<M> {
-    /// What is kept of `old` must lie in one mapping. Returns its new address.
+    /// Makes `old` into `new_len` bytes with the same contents, and returns their address. The part
+    /// of `old` that is kept must lie in one mapping.
     pub fn remap(
         &self,
         old: VirtRange,
@@ -34,61 +39,59 @@ impl<M: Machine> Space<M> {
         if new_len == 0 || !new_len.is_multiple_of(PAGE_SIZE) {
             return Err(Error::Invalid);
         }
-        with_reclaim::<M, _>(|| self.remap_locked(&mut self.edit(), old, new_len, relocation))
+        self.with_lock(|locked| locked.remap(old, new_len, relocation))
     }
 
-    /// Moves the pages of `old`, which lies in one mapping, to a copy of that mapping. `old` stays
-    /// mapped, and is faulted in afresh.
+    /// Moves the pages of `old`, which lies in one mapping, to a copy of that mapping, and returns
+    /// its address. `old` stays mapped, and is faulted in afresh. This is `MREMAP_DONTUNMAP`.
     pub fn transplant(&self, old: VirtRange, placement: Placement) -> Result<VirtAddr> {
         check_range::<M>(old)?;
-        with_reclaim::<M, _>(|| {
-            let layout = &mut *self.edit();
-            let mapping = layout.movable_mapping(old)?;
-            let new = layout.place(placement, old.len())?;
-            self.relocate(layout, old, new, mapping, Source::Stays)
+        self.with_lock(|locked| {
+            let mapping = locked.movable_mapping(old)?;
+            let new = locked.place(placement, old.len())?;
+            locked.relocate(old, new, mapping, Source::Stays)
         })
     }
+}
 
-    fn remap_locked(
-        &self,
-        layout: &mut Layout<M>,
+impl<M: Machine> LockedSpace<'_, M> {
+    fn remap(
+        &mut self,
         old: VirtRange,
         new_len: usize,
         relocation: Relocation,
     ) -> Result<VirtAddr> {
         let kept = VirtRange::new(old.start, old.len().min(new_len));
-        let mapping = layout.movable_mapping(kept)?;
-        layout.leave_group_to_change(old)?;
+        let mapping = self.movable_mapping(kept)?;
         let destination = match relocation {
-            Relocation::To(start) => layout.place(Placement::Replace(start), new_len)?,
-            _ if new_len <= old.len() => {
+            Relocation::To(start) => self.place(Placement::Replace(start), new_len)?,
+            _ if new_len == old.len() => return Ok(old.start),
+            _ if new_len < old.len() => {
                 let tail = VirtRange { start: kept.end, end: old.end };
-                if !tail.is_empty() {
-                    let mut invalidation = Invalidation::new(&self.context, Counter::IpiRemap);
-                    layout.remove(tail, &mut invalidation)?;
-                    layout.complete(tail, invalidation, false);
-                    self.reservations.release(tail);
-                }
+                self.mappings.check_room_to_remove(tail)?;
+                let mut edit = self.edit(tail, Intent::Shrink)?;
+                edit.clear_keeping_spare();
+                edit.commit(|mappings| mappings.take_out(tail));
                 return Ok(old.start);
             }
-            _ => match layout.place(Placement::Exactly(old.end), new_len - old.len()) {
+            _ => match self.place(Placement::Exactly(old.end), new_len - old.len()) {
                 Ok(tail) => {
-                    layout.prepare(tail)?;
-                    layout.mappings.add(tail, mapping);
+                    let edit = self.edit(old, Intent::Redefine)?.and(tail, Intent::Map)?;
+                    edit.commit(|mappings| mappings.add(tail, mapping));
                     return Ok(old.start);
                 }
                 Err(_) if relocation == Relocation::IfNeeded => {
-                    layout.place(Placement::Anywhere, new_len)?
+                    self.place(Placement::Anywhere, new_len)?
                 }
                 Err(_) => return Err(Error::NoAddresses),
             },
         };
-        self.relocate(layout, old, destination, mapping, Source::Goes)
+        self.relocate(old, destination, mapping, Source::Goes)
     }
 
+    /// Moves as many pages of `old` as fit to `new`, which becomes `mapping`, and drops the rest.
     fn relocate(
-        &self,
-        layout: &mut Layout<M>,
+        &mut self,
         old: VirtRange,
         new: VirtRange,
         mapping: Mapping<M>,
@@ -99,41 +102,43 @@ impl<M: Machine> Space<M> {
         }
         let mapping = mapping.moved(old.start, new.start);
         let kept = VirtRange::new(old.start, old.len().min(new.len()));
-        layout.mappings.check_room(3)?;
-        layout.prepare_for(old, Counter::IpiRemap)?;
-        layout.prepare(new)?;
+        self.mappings.check_room(3)?;
+        let mut edit = self.edit(old, Intent::MoveFrom)?.and(new, Intent::MoveTo)?;
+        let (layout, invalidation) = edit.tables();
         layout.make_landing_tables(kept, new.start, &mapping)?;
 
-        let mut invalidation = Invalidation::new(&self.context, Counter::IpiRemap);
+        // What was at the new addresses leaves every TLB before anything takes its place.
         for leaf in layout.tree.paced_leaves(new) {
             let part = new.intersection(leaf.table.span);
-            leaf.table.lock().reassign(part, mapping.object_page(part.start), &mut invalidation);
+            leaf.table.lock().reassign(part, mapping.object_page(part.start), invalidation);
         }
         invalidation.flush();
-        layout.mappings.take_out(new);
-        layout.move_pages(kept, new.start, &mapping, &mut invalidation);
-        layout.mappings.add(new, mapping);
+        layout.move_pages(kept, new.start, &mapping, invalidation);
 
-        let vacant = if source == Source::Goes { layout.mappings.gap_around(old) } else { old };
-        layout.tree.clear(old, vacant, &mut invalidation);
-        invalidation.finish();
-        // The part that was not kept may be a region, which revocations must find until now (D3).
-        if source == Source::Goes {
-            layout.mappings.take_out(old);
-        }
-        self.reservations.dissolve(old);
-        self.reservations.dissolve(new);
+        let vacant =
+            if source == Source::Goes { layout.mappings.gap_short_of(old, new) } else { old };
+        edit.clear_vacating(vacant);
+        edit.commit(|mappings| {
+            mappings.take_out(new);
+            mappings.add(new, mapping);
+            if source == Source::Goes {
+                mappings.take_out(old);
+            }
+        });
         Ok(new.start)
     }
 }
 
 impl<M: Machine> Layout<M> {
-    /// The one mapping over `range`, as it would be elsewhere.
+    /// Returns a copy of the one mapping over `range`, without what mechanisms have noted about it:
+    /// that holds for its present addresses alone.
     fn movable_mapping(&self, range: VirtRange) -> Result<Mapping<M>> {
         match self.mappings.get(range.start).filter(|(whole, _)| whole.covers(range)) {
             None => Err(Error::Unmapped),
-            Some((_, mapping)) if mapping.is_translated() => Err(Error::Invalid),
-            Some((_, mapping)) => Ok(Mapping { global: false, ..mapping.clone() }),
+            Some((_, mapping)) if mapping.has_pager() => Err(Error::Invalid),
+            Some((_, mapping)) => {
+                Ok(Mapping { mechanisms: MappingState::default(), ..mapping.clone() })
+            }
         }
     }
 
@@ -158,6 +163,7 @@ impl<M: Machine> Layout<M> {
         Ok(())
     }
 
+    /// Moves the anonymous pages of `from`, in memory or in swap, to the same offsets from `to`.
     /// File pages are left behind to be faulted in again, so that no truncation can miss one.
     fn move_pages(
         &self,

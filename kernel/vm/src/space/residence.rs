@@ -1,33 +1,32 @@
 //! Which pages stay in memory: locking and aging them, and reaching one while it cannot leave.
 //!
 //! The evictor sees tables and no mappings, so a table marks the entries that locked mappings cover.
-//! Such a table is private: locking unshares it, and `fork` copies it without the marks.
+//! No other address space links such a table, and `fork` copies it without the marks.
 
 use pagoda_abi::counters::Counter;
 use pagoda_hal::{PAGE_SIZE, PageFault, Pte, Rights, VirtAddr, VirtRange};
 
-use crate::shootdown::Invalidation;
-use crate::{Error, FaultError, Frame, Machine, Result, Space, with_reclaim};
+use super::Intent;
+use crate::tlb::Invalidation;
+use crate::{Error, FaultError, Frame, Machine, Result, Space};
 
 impl<M: Machine> Space<M> {
-    /// From now on, no page of `range` is evicted, or any may be. It brings none in.
+    /// Keeps the pages of `range` out of swap from now on, or lets them go there again. It brings no
+    /// page in.
     pub fn set_locked(&self, range: VirtRange, locked: bool) -> Result<()> {
         if range.is_empty() {
             return Ok(());
         }
         super::check_range::<M>(range)?;
-        with_reclaim::<M, _>(|| {
-            let mut layout = self.edit();
-            layout.check_change(range, |_| true, Error::Invalid)?;
-            if locked {
-                layout.unshare(range)?;
-            }
-            // A region's frames are its token's, whose owner chooses which are swapped.
-            layout.mappings.modify(range, |it| it.locked = locked && !it.is_translated());
-            layout
-                .tree
-                .paced_leaves(range)
-                .for_each(|leaf| leaf.table.lock().set_locked(range, locked));
+        self.with_lock(|space| {
+            space.check_change(range, |_| true, Error::Invalid)?;
+            let intent = if locked { Intent::WriteTables } else { Intent::ResetFlag };
+            let mut edit = space.edit(range, intent)?;
+            edit.for_each_table(|table, _| table.set_locked(range, locked));
+            // A pager decides for itself which of its frames are swapped out.
+            edit.commit(|mappings| {
+                mappings.modify(range, |it| it.locked = locked && !it.has_pager())
+            });
             Ok(())
         })
     }
@@ -66,7 +65,7 @@ impl<M: Machine> Space<M> {
         Ok(count)
     }
 
-    /// Stores into private memory, whether or not this address space is the current one.
+    /// Copies `bytes` into private memory, whether or not this address space is the current one.
     pub fn write(&self, mut address: VirtAddr, mut bytes: &[u8]) -> Result<(), FaultError<M>> {
         while !bytes.is_empty() {
             let (chunk, rest) = bytes.split_at(bytes.len().min(PAGE_SIZE - address.page_offset()));
@@ -92,7 +91,7 @@ impl<M: Machine> Space<M> {
         if table.is_shared() || !rights.contains(Rights::WRITE) {
             return None;
         }
-        // The evictor may be writing the old bytes out (L8).
+        // The evictor may be writing the old bytes out, and the accessed bit is what stops it (L8).
         table.mark_accessed(address);
         table.with_frame(address, action)
     }

@@ -1,5 +1,7 @@
 //! A leaf table's accessed bits, and the exchange of a cold page for a swap slot.
 //!
+//! These are the steps of the page-out engine's protocol, as they apply to a table's entries.
+//!
 //! A *candidate* is an entry whose accessed bit the evictor cleared. Only then, and after every
 //! sharer has swept, does a clear bit prove that no TLB holds the entry. Whoever else clears the
 //! bit takes the entry out of the candidates (L8).
@@ -9,16 +11,16 @@ use core::sync::atomic::Ordering::Acquire;
 use pagoda_abi::counters::Counter;
 use pagoda_hal::{PAGE_SIZE, PageFlags, Pfn, Pte, VirtAddr, VirtRange};
 
-use super::entries::{Entries, index_of};
+use super::entries::{EntrySet, index_of};
 use super::{LockedLeaf, Page};
-use crate::shootdown::Invalidation;
-use crate::swap::Slot;
-use crate::{Frame, Machine};
+use crate::pageout::{Slot, SoleEvictor};
+use crate::tlb::Invalidation;
+use crate::{Frame, Machine, mechanisms};
 
 #[derive(Default)]
 pub(super) struct Aging {
-    candidates: Entries,
-    /// Whether each sharer has been given a version that covers the clearing.
+    candidates: EntrySet,
+    /// True if each sharer has been given a version that covers the clearing.
     announced: bool,
 }
 
@@ -28,7 +30,7 @@ fn unaccessed_frame(pte: Pte) -> Option<Pfn> {
 }
 
 impl<M: Machine> LockedLeaf<'_, M> {
-    /// Says whether it already was.
+    /// Sets the accessed bit, and returns its previous value.
     pub fn mark_accessed(&mut self, page: VirtAddr) -> bool {
         self.set_flag(page, PageFlags::ACCESSED, true)
     }
@@ -42,17 +44,23 @@ impl<M: Machine> LockedLeaf<'_, M> {
         });
     }
 
+    /// Marks the entries of `range` as ones that the evictor must leave alone, or takes the marks
+    /// off.
     pub fn set_locked(&mut self, range: VirtRange, locked: bool) {
-        let (entries, state) = (Entries::of(range.intersection(self.span())), &mut *self.state);
+        let (entries, state) = (EntrySet::of(range.intersection(self.span())), &mut *self.state);
         state.locked =
             if locked { state.locked.with(entries) } else { state.locked.without(entries) };
         state.aging.candidates = state.aging.candidates.without(state.locked);
     }
 
-    /// Makes every anonymous page a candidate. With `announce`, their epoch begins now.
-    pub fn deactivate(&mut self, announce: bool) {
+    /// Makes a candidate of every anonymous page that may be swapped, by clearing its accessed bit.
+    /// A table of a child that `fork` is still building is left alone: the parent can write to
+    /// those frames through entries that it has cached.
+    pub fn deactivate(&mut self, _: &mut SoleEvictor) {
         self.state.aging = Aging::default();
-        if self.sharers().any(|sharer| sharer.unborn.load(Acquire) || sharer.resident.load(Acquire))
+        if self
+            .sharers()
+            .any(|sharer| sharer.being_forked.load(Acquire) || sharer.unevictable.load(Acquire))
         {
             return;
         }
@@ -64,12 +72,11 @@ impl<M: Machine> LockedLeaf<'_, M> {
                 this.state.aging.candidates.set(index_of(page), true);
             }
         });
-        if announce {
-            self.announce();
-        }
+        mechanisms::after_deactivate(self);
     }
 
-    fn announce(&mut self) {
+    /// Publishes the clearing as a new version of each sharer, unless that has been done.
+    pub fn announce_aging(&mut self) {
         let (span, state) = (self.span(), &mut *self.state);
         if !state.aging.announced && !state.aging.candidates.is_empty() {
             state
@@ -80,9 +87,10 @@ impl<M: Machine> LockedLeaf<'_, M> {
         }
     }
 
-    /// Whether every sharer has swept since the bits were cleared. With a cause, makes them.
+    /// Returns true if every sharer has swept since the bits were cleared. Given a counter for the
+    /// interrupts, it makes them sweep, and so always returns true.
     pub fn await_sweeps(&mut self, interrupt: Option<Counter>) -> bool {
-        self.announce();
+        self.announce_aging();
         M::vm().sweep();
         self.state.sharers.values().all(|sharer| {
             interrupt.inspect(|&cause| _ = sharer.context.settle(sharer.aged_at, cause));
@@ -90,31 +98,38 @@ impl<M: Machine> LockedLeaf<'_, M> {
         })
     }
 
+    /// Returns the first candidate at `from` or above.
     pub fn next_candidate(&self, from: VirtAddr) -> Option<VirtAddr> {
-        let mut rest = VirtRange { start: from, ..self.span() }.pages();
-        rest.find(|&page| self.state.aging.candidates.contains(index_of(page)))
+        let rest = VirtRange { start: from, ..self.span() };
+        let index = self.state.aging.candidates.first(index_of(from), rest.page_count())?;
+        Some(self.span().start + index * PAGE_SIZE)
     }
 
+    /// Makes `page` a candidate no longer.
     pub fn drop_candidate(&mut self, page: VirtAddr) {
         self.state.aging.candidates.set(index_of(page), false);
     }
 
-    pub(super) fn drop_candidates(&mut self, entries: Entries) {
+    /// Makes none of `entries` a candidate any longer.
+    pub(super) fn drop_candidates(&mut self, entries: EntrySet) {
         self.state.aging.candidates = self.state.aging.candidates.without(entries);
     }
 
-    /// The candidate's frame, if it is untouched. Otherwise it is a candidate no longer.
+    /// Returns a candidate's frame, if its accessed bit is still clear. Otherwise the page is
+    /// rescued, and is a candidate no longer.
     pub fn cold_frame(&mut self, page: VirtAddr) -> Option<Frame<M>> {
         let pte = self.get(page);
         let cold = unaccessed_frame(pte).and_then(|_| self.with_frame(page, Frame::clone));
         if cold.is_none() {
-            M::vm().count(Counter::PagesRescued, matches!(pte, Pte::Page { .. }).into());
+            M::count(Counter::PagesRescued, matches!(pte, Pte::Page { .. }).into());
             self.drop_candidate(page);
         }
         cold
     }
 
-    /// Puts `slot` in the place of `frame`, if that is still a candidate and still untouched.
+    /// Puts `slot` in the place of `frame` and returns true, if the page is still a candidate and
+    /// its accessed bit is still clear. The bit is tested and the entry changed in one atomic
+    /// exchange.
     pub fn swap_out(&mut self, page: VirtAddr, frame: &Frame<M>, slot: Slot<M>) -> bool {
         if !self.state.aging.candidates.contains(index_of(page)) {
             return false;
@@ -127,7 +142,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
                 |pte| if is_untouched(pte) { Pte::Swapped(slot.number()) } else { pte },
             );
         if !is_untouched(old) {
-            M::vm().count(Counter::PagesRescued, 1);
+            M::count(Counter::PagesRescued, 1);
             return false;
         }
         slot.into_raw();
@@ -138,12 +153,13 @@ impl<M: Machine> LockedLeaf<'_, M> {
         true
     }
 
-    /// Replaces a swapped entry, which no TLB caches.
+    /// Replaces a swapped entry with a page. No TLB caches a swapped entry, so nothing is flushed.
     pub fn swap_in(&mut self, page: VirtAddr, contents: Page<M>) {
         self.take_swapped(page);
         self.fill(page, contents);
     }
 
+    /// Empties the entry if it names a swap slot, and returns that slot.
     pub fn take_swapped(&mut self, page: VirtAddr) -> Option<Slot<M>> {
         let Pte::Swapped(slot) = self.get(page) else { return None };
         self.exchange(page, |_| Pte::Empty);
@@ -152,6 +168,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
         Some(unsafe { Slot::from_raw(slot) })
     }
 
+    /// Makes an empty entry name a swap slot.
     pub fn fill_swapped(&mut self, page: VirtAddr, slot: Slot<M>) {
         self.store(page, Pte::Swapped(slot.into_raw()));
     }

@@ -1,4 +1,4 @@
-//! Copy-on-write, a table at a time: what `fork` and unsharing spend their time in.
+//! Copy-on-write, a table at a time: what `fork` spends its time in.
 //!
 //! These loops work on the entries' raw words. Decoding and encoding each one would double the cost
 //! of a `fork` that copies, and that is the baseline which shared tables are measured against.
@@ -8,9 +8,9 @@ use core::mem::ManuallyDrop;
 use pagoda_hal::{Format, Mmu, Pte, VirtAddr, VirtRange};
 
 use super::LockedLeaf;
-use super::entries::Entries;
-use crate::shootdown::Invalidation;
-use crate::swap::Slot;
+use super::entries::EntrySet;
+use crate::pageout::Slot;
+use crate::tlb::Invalidation;
 use crate::{FormatOf, Frame, Machine, Result};
 
 impl<M: Machine> LockedLeaf<'_, M> {
@@ -36,7 +36,8 @@ impl<M: Machine> LockedLeaf<'_, M> {
         invalidation.add_pages(self.leaf.span);
     }
 
-    /// A swapped entry is always wanted: nothing else could bring the page back.
+    /// True if [`LockedLeaf::copy_from`] would copy the entry for `page`. A swapped entry is always
+    /// copied, since nothing else could bring the page back.
     pub fn would_copy(&self, page: VirtAddr, wanted: impl Fn(&Frame<M>) -> bool) -> bool {
         self.with_frame(page, wanted).unwrap_or_else(|| self.get(page) != Pte::Empty)
     }
@@ -53,7 +54,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
     ) -> Result<u64> {
         debug_assert!(self.first_entry(range).is_none());
         self.state.windows.copy_from(&source.state.windows, range, self.leaf)?;
-        let (mut copied, mut resident) = (source.state.used.among(Entries::of(range)), 0);
+        let (mut copied, mut resident) = (source.state.used.among(EntrySet::of(range)), 0);
         let zero_page = M::vm().zero_page.pfn();
         copied.for_each(|index| {
             let mut word = source.word_at(index);

@@ -4,12 +4,12 @@ use alloc::sync::Arc;
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 
+use pagoda_base::preemption::{Pacer, SMALL_STEP};
 use pagoda_hal::{Format, LEAF_SPAN, Link, Mmu, Pfn, PhysAddr, VirtAddr, VirtRange};
 
-use super::{LeafRef, LockedLeaf, Step, Table, user_range};
-use crate::preemption::{Pacer, SMALL_STEP};
-use crate::shootdown::{Context, Invalidation};
-use crate::{Block, FormatOf, Machine, Result, zygote};
+use super::{LeafRef, LockedLeaf, Table, WalkStep, user_range};
+use crate::tlb::{Context, Invalidation};
+use crate::{Block, FormatOf, Machine, Result, mechanisms};
 
 /// A live directory. Level 0 is the root.
 pub(super) struct Directory<M> {
@@ -19,7 +19,7 @@ pub(super) struct Directory<M> {
 }
 
 /// The place of one link in a live directory.
-pub(super) struct Slot<M> {
+pub(super) struct DirectoryEntry<M> {
     directory: Directory<M>,
     index: usize,
     pub span: VirtRange,
@@ -32,8 +32,8 @@ impl<M> Clone for Directory<M> {
     }
 }
 
-impl<M> Copy for Slot<M> {}
-impl<M> Clone for Slot<M> {
+impl<M> Copy for DirectoryEntry<M> {}
+impl<M> Clone for DirectoryEntry<M> {
     fn clone(&self) -> Self {
         *self
     }
@@ -51,6 +51,8 @@ impl<M: Machine> Directory<M> {
         shifts
     };
 
+    /// Returns the root directory that starts at `table`.
+    ///
     /// # Safety
     /// The root, and whatever is reached from it, outlives its use.
     #[inline]
@@ -85,20 +87,21 @@ impl<M: Machine> Directory<M> {
         Self { table: link.table, level: self.level + 1, machine: PhantomData }
     }
 
+    /// Returns the entry that `address` goes through.
     #[inline]
-    pub fn slot(self, address: VirtAddr) -> Slot<M> {
+    pub fn entry(self, address: VirtAddr) -> DirectoryEntry<M> {
         debug_assert!(user_range::<M>().contains(address));
         let shift = Self::SHIFTS[self.level];
         let span = VirtRange::around(address, 1 << shift).intersection(user_range::<M>());
-        Slot { directory: self, index: (address.0 >> shift) % self.len(), span }
+        DirectoryEntry { directory: self, index: (address.0 >> shift) % self.len(), span }
     }
 
-    /// The slots in `range` that hold a link. `range` lies under this directory.
-    pub fn occupied(self, range: VirtRange) -> impl Iterator<Item = Slot<M>> {
+    /// The entries in `range` that hold a link. `range` lies under this directory.
+    pub fn occupied(self, range: VirtRange) -> impl Iterator<Item = DirectoryEntry<M>> {
         let (shift, len) = (Self::SHIFTS[self.level], self.len());
         (range.start.0 >> shift..range.end.0.div_ceil(1 << shift))
             .filter(move |number| self.link(number % len).is_some())
-            .map(move |number| self.slot(VirtAddr(number << shift)))
+            .map(move |number| self.entry(VirtAddr(number << shift)))
     }
 
     /// Every link to user tables. The rest of a root may be the kernel's.
@@ -115,6 +118,7 @@ impl<M: Machine> Directory<M> {
         self.links().map(|link| 1 + weigh(link)).sum()
     }
 
+    /// Visits the frame of every table under this one.
     pub fn for_each_below(self, visit: &mut impl FnMut(Pfn)) {
         for link in self.links() {
             visit(link.table);
@@ -125,31 +129,35 @@ impl<M: Machine> Directory<M> {
     }
 }
 
-impl<M: Machine> Slot<M> {
+impl<M: Machine> DirectoryEntry<M> {
+    /// True if this is the last level of directories, whose links point to leaf tables.
     #[inline]
     pub fn holds_leaf(self) -> bool {
         self.directory.holds_leaves()
     }
 
+    /// Reads the link, if there is one.
     #[inline]
     pub fn link(self) -> Option<Link> {
         self.directory.link(self.index)
     }
 
+    /// Returns the lower directory that it links to, unless it is empty or links to a leaf table.
     #[inline]
     pub fn directory(self) -> Option<Directory<M>> {
         (!self.holds_leaf()).then(|| self.link())?.map(|link| self.directory.lower(link))
     }
 
-    /// Of the link's words, the one that covers `address`.
-    pub fn step(self, address: VirtAddr) -> Step {
+    /// Reads the hardware word that `address` goes through. A link may be several words.
+    pub fn step(self, address: VirtAddr) -> WalkStep {
         let parts = FormatOf::<M>::WORDS_PER_LINK;
         let part = address.0 % LEAF_SPAN / (LEAF_SPAN / parts);
         // SAFETY: a word of a live directory.
         let word = unsafe { M::Mmu::load_entry(self.directory.word(self.index, part)) };
-        Step { table: self.directory.table, index: self.index * parts + part, word }
+        WalkStep { table: self.directory.table, index: self.index * parts + part, word }
     }
 
+    /// Writes the link, or empties the entry. It flushes nothing.
     pub fn set(self, link: Option<Link>) {
         // The first word goes last, because it is the one that a concurrent fault reads.
         for part in (0..FormatOf::<M>::WORDS_PER_LINK).rev() {
@@ -163,6 +171,7 @@ impl<M: Machine> Slot<M> {
         }
     }
 
+    /// Links an empty directory here. The entry owns it from now on.
     pub fn add_directory(self, table: Table<M>) {
         self.set(Some(Link {
             table: ManuallyDrop::new(table).0.first(),
@@ -171,8 +180,10 @@ impl<M: Machine> Slot<M> {
         }));
     }
 
+    /// Empties the entry, and hands all that hung from it to `invalidation`.
+    ///
     /// # Safety
-    /// Nothing below the slot is borrowed, and it is in `context`'s tree.
+    /// Nothing below the entry is borrowed, and it is in `context`'s tree.
     pub unsafe fn unlink(self, context: &Arc<Context<M>>, invalidation: &mut Invalidation<M>) {
         let Some(link) = self.link() else { return };
         self.set(None);
@@ -183,7 +194,7 @@ impl<M: Machine> Slot<M> {
 }
 
 /// A table that is in no tree, with all below it. Its owner stays a sharer of each leaf table
-/// until this is dropped, however long it is quarantined (S10).
+/// until this is dropped, however long the flush takes (S10).
 pub(crate) struct Subtree<M: Machine> {
     table: Pfn,
     level: usize,
@@ -193,6 +204,7 @@ pub(crate) struct Subtree<M: Machine> {
 impl<M: Machine> Subtree<M> {
     const LEAF_LEVEL: usize = FormatOf::<M>::DIRECTORY_BITS.len();
 
+    /// Allocates an empty leaf table for the addresses `span`, which nothing links yet.
     pub fn new_leaf(owner: &Arc<Context<M>>, span: VirtRange) -> Result<Self> {
         let table = super::Leaf::create(owner, span)?;
         Ok(Self { table, level: Self::LEAF_LEVEL, owner: owner.clone() })
@@ -204,18 +216,19 @@ impl<M: Machine> Subtree<M> {
         Ok(Self { table, level: Self::LEAF_LEVEL, owner: sharer.clone() })
     }
 
+    /// Returns the leaf table that this is. Panics if it is a directory.
     pub fn leaf(&self) -> LeafRef<'_, M> {
         assert_eq!(self.level, Self::LEAF_LEVEL, "a directory is not a leaf table");
         // SAFETY: our owner is a sharer for as long as `self` is borrowed.
         unsafe { LeafRef::at(self.table) }
     }
 
-    pub(super) fn link(self, slot: Slot<M>, writable: bool) {
-        debug_assert!(slot.link().is_none() && slot.directory.level + 1 == self.level);
+    /// Hands it to an empty `entry` of its owner's tree.
+    pub(super) fn link(self, entry: DirectoryEntry<M>, writable: bool) {
+        debug_assert!(entry.link().is_none() && entry.directory.level + 1 == self.level);
         let this = ManuallyDrop::new(self);
-        let domain =
-            this.owner.membership().domain().filter(|_| zygote::area::<M>().covers(slot.span));
-        slot.set(Some(Link { table: this.table, writable, domain }));
+        let domain = mechanisms::link_domain(&this.owner, entry.span);
+        entry.set(Some(Link { table: this.table, writable, domain }));
         // SAFETY: `this` is not used or dropped after its one owning field is moved out.
         drop(unsafe { core::ptr::read(&this.owner) });
     }
@@ -224,7 +237,7 @@ impl<M: Machine> Subtree<M> {
         (level < Self::LEAF_LEVEL).then_some(Directory { table, level, machine: PhantomData })
     }
 
-    /// Its tables and the pages that they map.
+    /// Counts its tables, and the pages that they map.
     pub fn pages(&self) -> usize {
         // SAFETY: as in `leaf`.
         let entries = |table| unsafe { LeafRef::<M>::at(table) }.lock().populated();

@@ -6,10 +6,10 @@ use pagoda_abi::counters::Counter;
 use pagoda_hal::{PAGE_SIZE, PageFlags, Pte, Rights, VirtAddr, VirtRange};
 
 use super::LockedLeaf;
-use super::entries::{Entries, index_of};
+use super::entries::{EntrySet, index_of};
 use crate::object::Cut;
-use crate::shootdown::Invalidation;
-use crate::swap::Slot;
+use crate::pageout::Slot;
+use crate::tlb::Invalidation;
 use crate::{Frame, Machine, Object, Result};
 
 impl<M: Machine> LockedLeaf<'_, M> {
@@ -35,30 +35,15 @@ impl<M: Machine> LockedLeaf<'_, M> {
         rights - change(rights, flags)
     }
 
-    /// For a table that is unlinked. Only a file's own pages are the same for a whole group.
-    /// Entries that were global are removed, since their copies in TLBs outlive the break.
-    pub fn set_global(
-        &mut self,
-        range: VirtRange,
-        global: bool,
-        invalidation: &mut Invalidation<M>,
-    ) {
-        self.for_each_entry(range, |this, page| {
-            if this.with_frame(page, Frame::is_file_page) == Some(true)
-                && this.set_flag(page, PageFlags::GLOBAL, global)
-            {
-                this.remove(page, invalidation);
-            }
-        });
-    }
-
-    /// Gaining a right needs no invalidation: at worst a stale entry causes one more fault.
+    /// Makes a present page writable. Gaining a right needs no invalidation: at worst a stale entry
+    /// causes one more fault.
     pub fn allow_write(&mut self, page: VirtAddr) {
         self.mark_accessed(page);
         self.change_rights(page, |rights, _| rights | Rights::WRITE);
     }
 
-    /// Gives the pages in `range` these rights, less writing where that must copy first.
+    /// Gives the pages in `range` these rights. A page that would have to be copied first does not
+    /// get the right to write.
     pub fn protect(
         &mut self,
         range: VirtRange,
@@ -84,6 +69,8 @@ impl<M: Machine> LockedLeaf<'_, M> {
         });
     }
 
+    /// Empties the entry, and returns its frame if it had one.
+    ///
     /// # Safety
     /// The frame must outlive every TLB entry for it.
     #[inline]
@@ -106,20 +93,23 @@ impl<M: Machine> LockedLeaf<'_, M> {
         None
     }
 
+    /// Empties the entry, and hands its frame to `invalidation`. The table must be private.
     #[inline]
     pub fn remove(&mut self, page: VirtAddr, invalidation: &mut Invalidation<M>) {
-        debug_assert!(!self.is_shared(), "a change to one sharer skipped the unshare gate");
+        debug_assert!(!self.is_shared(), "an edit changed a table that others link");
         // SAFETY: the invalidation keeps it until it has been flushed.
         if let Some(frame) = unsafe { self.take(page) } {
             invalidation.release_frame(page, frame);
         }
     }
 
+    /// Empties every entry in `range`, and takes the range from the windows that had it.
     pub fn clear(&mut self, range: VirtRange, invalidation: &mut Invalidation<M>) {
         self.reassign(range, None, invalidation);
     }
 
-    /// Clears `range`, and gives it to the window on an object's page, if that window is open.
+    /// Empties `range`, and gives it to the window that shows page `to` of an object there, if that
+    /// window is open.
     pub fn reassign(
         &mut self,
         range: VirtRange,
@@ -133,14 +123,15 @@ impl<M: Machine> LockedLeaf<'_, M> {
         }
     }
 
-    /// Lets truncation find `range`, whose first page is page `first_page` of the object.
+    /// Notes that `range` shows an object's pages from `first_page` on, so that truncation can find
+    /// it.
     pub fn open_window(
         &mut self,
         object: &Arc<Object<M>>,
         first_page: u64,
         range: VirtRange,
     ) -> Result<()> {
-        self.state.windows.open(object, first_page, range, Entries::of(range), self.leaf)
+        self.state.windows.open(object, first_page, range, EntrySet::of(range), self.leaf)
     }
 
     /// Does the part of [`LockedLeaf::open_window`] that can fail. The entries stay with whatever
@@ -151,7 +142,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
         first_page: u64,
         range: VirtRange,
     ) -> Result<()> {
-        self.state.windows.open(object, first_page, range, Entries::default(), self.leaf)
+        self.state.windows.open(object, first_page, range, EntrySet::default(), self.leaf)
     }
 
     /// Removes what one window shows of a cut in its object, for every sharer (S4).

@@ -2,16 +2,18 @@
 
 use pagoda_hal::{LEAF_ENTRIES, VirtAddr, VirtRange};
 
+/// The position of a page's entry in its leaf table.
 #[inline]
 pub(super) fn index_of(page: VirtAddr) -> usize {
     page.page_number() % LEAF_ENTRIES
 }
 
+/// A bit for each entry of a leaf table.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Entries([u64; LEAF_ENTRIES / 64]);
+pub(super) struct EntrySet([u64; LEAF_ENTRIES / 64]);
 
-impl Entries {
-    /// `range` lies in one table.
+impl EntrySet {
+    /// The entries of `range`, which lies under one table.
     pub fn of(range: VirtRange) -> Self {
         let first = index_of(range.start);
         let below =
@@ -25,24 +27,29 @@ impl Entries {
         Self(core::array::from_fn(|word| operation(self.0[word], other.0[word])))
     }
 
+    /// The union of two sets.
     pub fn with(self, other: Self) -> Self {
         self.combine(other, |one, other| one | other)
     }
 
+    /// The members that are not in `other`.
     pub fn without(self, other: Self) -> Self {
         self.combine(other, |one, other| one & !other)
     }
 
+    /// The intersection of two sets.
     pub fn among(self, other: Self) -> Self {
         self.combine(other, |one, other| one & other)
     }
 
+    /// Adds an entry to the set, or takes it out.
     #[inline]
     pub fn set(&mut self, index: usize, member: bool) {
         let word = &mut self.0[index / 64];
         *word = *word & !(1 << (index % 64)) | u64::from(member) << (index % 64);
     }
 
+    /// True if the entry is a member.
     pub fn contains(&self, index: usize) -> bool {
         self.0[index / 64] >> (index % 64) & 1 != 0
     }
@@ -71,10 +78,12 @@ impl Entries {
         }
     }
 
+    /// The number of members.
     pub fn len(&self) -> usize {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
 
+    /// True if there is no member.
     pub fn is_empty(self) -> bool {
         self == Self::default()
     }

@@ -12,19 +12,19 @@ use core::ops::Deref;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_abi::counters::Counter;
+use pagoda_base::sync::{Lock, SpinMutexGuard};
 use pagoda_hal::{
     Format, LEAF_ENTRIES, Mmu, PAGE_SIZE, PageFlags, Pfn, PhysAddr, Pte, Rights, VirtAddr,
     VirtRange,
 };
 
 use super::aging::Aging;
-use super::entries::{Entries, index_of};
-use super::lineage::Lineage;
+use super::entries::{EntrySet, index_of};
 use super::window::Windows;
-use super::{Step, Table};
-use crate::shootdown::Context;
-use crate::swap::Slot;
-use crate::sync::{Lock, SpinMutexGuard};
+use super::{Table, WalkStep};
+use crate::mechanisms::TableState;
+use crate::pageout::Slot;
+use crate::tlb::Context;
 use crate::{FormatOf, Frame, Machine, Result};
 
 /// What a present entry holds.
@@ -35,7 +35,8 @@ pub(crate) struct Page<M: Machine> {
 }
 
 impl<M: Machine> Page<M> {
-    /// Accessed, and dirty if it can be written, which spares a fault or an update by the walker.
+    /// Returns an entry for `frame`. It starts as accessed, and as dirty if it can be written,
+    /// which spares a fault or an update by the hardware.
     #[inline]
     pub fn new(frame: Frame<M>, rights: Rights) -> Self {
         if rights.contains(Rights::EXECUTE) {
@@ -50,33 +51,38 @@ impl<M: Machine> Page<M> {
 /// The descriptor of a leaf table. It lives, with the table, until the last sharer has left.
 pub(crate) struct Leaf<M: Machine> {
     table: Table<M>,
-    /// The same in every sharer.
+    /// The addresses that it translates, which are the same in every sharer.
     pub span: VirtRange,
     state: Lock<M, State<M>>,
 }
 
+/// An address space that links the table.
 pub(super) struct Sharer<M: Machine> {
     pub context: Arc<Context<M>>,
     /// The version that it must reach before a clear accessed bit can be trusted.
     pub aged_at: u64,
 }
 
+/// What a leaf table's lock guards, besides the entries.
 pub(super) struct State<M: Machine> {
     pub sharers: BTreeMap<u64, Sharer<M>>,
     pub windows: Windows<M>,
     pub aging: Aging,
     /// Entries that the evictor leaves alone.
-    pub locked: Entries,
-    pub lineage: Lineage<M>,
+    pub locked: EntrySet,
+    mechanisms: TableState<M>,
     /// Entries that are not empty, so that no search reads the others.
-    pub used: Entries,
+    pub used: EntrySet,
     /// How many entries map a frame other than the zero page. Each sharer's resident set has them.
     resident: isize,
 }
 
+/// A borrowed handle to a leaf table, which counts no reference.
 pub(crate) struct LeafRef<'a, M: Machine>(ManuallyDrop<Arc<Leaf<M>>>, PhantomData<&'a ()>);
 
 impl<M: Machine> LeafRef<'_, M> {
+    /// Finds the descriptor of the leaf table in the frame `table`.
+    ///
     /// # Safety
     /// `table` is a leaf table, and keeps a sharer for as long as the result is used.
     #[inline]
@@ -96,6 +102,7 @@ impl<M: Machine> Deref for LeafRef<'_, M> {
 }
 
 impl<M: Machine> Leaf<M> {
+    /// Allocates an empty table whose one sharer is `owner`, and returns its frame.
     pub(super) fn create(owner: &Arc<Context<M>>, span: VirtRange) -> Result<Pfn> {
         M::frames().headroom()?;
         let table = Table::new(0)?;
@@ -106,9 +113,9 @@ impl<M: Machine> Leaf<M> {
             sharers,
             windows: Windows::new(),
             aging: Aging::default(),
-            locked: Entries::default(),
-            lineage: Lineage::None,
-            used: Entries::default(),
+            locked: EntrySet::default(),
+            mechanisms: TableState::new(),
+            used: EntrySet::default(),
             resident: 0,
         };
         let leaf = Arc::into_raw(Arc::new(Self { table, span, state: Lock::new(state) }));
@@ -134,23 +141,26 @@ impl<M: Machine> Leaf<M> {
         }
         M::vm().swap.get().inspect(|swap| swap.tables.remove(table));
         let freed = locked.free_entries();
-        (locked.state.aging, locked.state.lineage) = (Aging::default(), Lineage::None);
+        (locked.state.aging, locked.state.mechanisms) = (Aging::default(), TableState::new());
         locked.state.windows = Windows::new();
         // SAFETY: gives up the reference from `create`, which only sharers could use.
         unsafe { Arc::decrement_strong_count(Arc::as_ptr(&leaf)) };
         freed
     }
 
+    /// The frame that holds the entries.
     pub fn frame(&self) -> Pfn {
         self.table.0.first()
     }
 
+    /// Waits for the table's lock.
     #[inline]
     pub fn lock<'a>(self: &'a Arc<Self>) -> LockedLeaf<'a, M> {
         LockedLeaf { leaf: self, entries: self.table.0.first().address(), state: self.state.lock() }
     }
 }
 
+/// A leaf table whose lock is held. Only through this can its entries be read or changed.
 pub(crate) struct LockedLeaf<'a, M: Machine> {
     pub(super) leaf: &'a Arc<Leaf<M>>,
     entries: PhysAddr,
@@ -158,23 +168,43 @@ pub(crate) struct LockedLeaf<'a, M: Machine> {
 }
 
 impl<M: Machine> LockedLeaf<'_, M> {
+    /// True if more than one address space links the table.
     #[inline]
     pub fn is_shared(&self) -> bool {
         self.state.sharers.len() > 1
     }
 
+    /// The table's descriptor.
+    pub fn leaf(&self) -> &Arc<Leaf<M>> {
+        self.leaf
+    }
+
+    /// What mechanisms have noted about the table.
+    pub fn mechanisms(&self) -> &TableState<M> {
+        &self.state.mechanisms
+    }
+
+    /// [`LockedLeaf::mechanisms`], to be changed.
+    pub fn mechanisms_mut(&mut self) -> &mut TableState<M> {
+        &mut self.state.mechanisms
+    }
+
+    /// The addresses that the table translates.
     pub fn span(&self) -> VirtRange {
         self.leaf.span
     }
 
+    /// The address spaces that link the table.
     pub fn sharers(&self) -> impl ExactSizeIterator<Item = &Arc<Context<M>>> {
         self.state.sharers.values().map(|sharer| &sharer.context)
     }
 
+    /// How many entries are not empty.
     pub fn populated(&self) -> usize {
         self.state.used.len()
     }
 
+    /// Counts one more address space as linking the table, and returns the table's frame.
     pub(super) fn add_sharer(&mut self, sharer: &Arc<Context<M>>) -> Result<Pfn> {
         M::frames().headroom()?;
         self.state.sharers.insert(sharer.id, Sharer { context: sharer.clone(), aged_at: 0 });
@@ -193,11 +223,13 @@ impl<M: Machine> LockedLeaf<'_, M> {
         }
     }
 
-    /// For whoever takes pages away without holding the sharers' locks: eviction and truncation.
+    /// Notes the size of each sharer's resident set, before eviction or truncation takes pages
+    /// away. They cannot leave that to an edit, since they hold no address space's lock.
     pub(super) fn note_peaks(&self) {
         self.sharers().for_each(|sharer| sharer.resident_set.note_peak());
     }
 
+    /// The physical address of entry number `index`.
     #[inline]
     pub(super) fn entry_at(&self, index: usize) -> PhysAddr {
         self.entries + index % LEAF_ENTRIES * FormatOf::<M>::WORD_BYTES
@@ -209,6 +241,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
         self.entry_at(index_of(page))
     }
 
+    /// Reads the bits of entry number `index`.
     #[inline]
     pub(super) fn word_at(&self, index: usize) -> u64 {
         // SAFETY: a word of this table.
@@ -221,13 +254,15 @@ impl<M: Machine> LockedLeaf<'_, M> {
         self.word_at(index_of(page))
     }
 
+    /// Reads the entry for `page`.
     #[inline]
     pub fn get(&self, page: VirtAddr) -> Pte {
         FormatOf::<M>::decode_pte(self.word(page))
     }
 
-    pub(super) fn step(&self, page: VirtAddr) -> Step {
-        Step { table: self.leaf.frame(), index: index_of(page), word: self.word(page) }
+    /// Reads the entry for `page`, as the last step of a walk.
+    pub(super) fn step(&self, page: VirtAddr) -> WalkStep {
+        WalkStep { table: self.leaf.frame(), index: index_of(page), word: self.word(page) }
     }
 
     /// The first page of `range` with an entry.
@@ -244,7 +279,9 @@ impl<M: Machine> LockedLeaf<'_, M> {
         })
     }
 
-    pub(super) fn for_each_entry(
+    /// Calls `action` for each page of `range` that has an entry. The action may change or remove
+    /// it.
+    pub fn for_each_entry(
         &mut self,
         range: VirtRange,
         mut action: impl FnMut(&mut Self, VirtAddr),
@@ -286,6 +323,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
         self.store(page, Pte::Page { frame: frame.into_raw(), rights, flags });
     }
 
+    /// Writes an entry that is empty, which takes over the reference in `pte`.
     #[inline]
     pub(super) fn store(&mut self, page: VirtAddr, pte: Pte) {
         debug_assert_eq!(self.get(page), Pte::Empty);
@@ -297,7 +335,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
         self.state.used.set(index_of(page), true);
     }
 
-    /// Returns the old entry.
+    /// Replaces an entry with `change` of it, atomically, and returns the old one.
     #[inline]
     pub(super) fn exchange(&mut self, page: VirtAddr, change: impl Fn(Pte) -> Pte) -> Pte {
         loop {
@@ -311,8 +349,9 @@ impl<M: Machine> LockedLeaf<'_, M> {
         }
     }
 
-    /// Says whether the flag was set before.
-    pub(super) fn set_flag(&mut self, page: VirtAddr, flag: PageFlags, value: bool) -> bool {
+    /// Sets or clears a flag of a present entry, and returns its previous value. It flushes
+    /// nothing.
+    pub fn set_flag(&mut self, page: VirtAddr, flag: PageFlags, value: bool) -> bool {
         let old = self.exchange(page, |mut pte| {
             if let Pte::Page { flags, .. } = &mut pte {
                 flags.set(flag, value);

@@ -2,8 +2,16 @@
 //!
 //! ```text
 //! root ─link─▶ directory ─link─▶ … ─link─▶ leaf table ─PTE─▶ frame
-//! └──────────── one address space's ──────┘└─ perhaps shared ─┘
+//! └────────── one address space's own ────┘└─ one or more address spaces' ─┘
 //! ```
+//! The guarantee: hardware never follows an entry to memory that has been freed. Each entry owns a
+//! reference to what it points to, and every method that takes an entry out hands that reference to an
+//! [`Invalidation`], which keeps it until the TLBs have been flushed.
+//!
+//! A *link* is a directory entry. A leaf table is counted like a frame: the address spaces that link
+//! it are its *sharers*, and the last to leave frees it. Nothing in the plain memory system gives a
+//! table a second sharer, but everything here allows for one.
+//!
 //! # Locking
 //!
 //! The address space's lock guards its links. Faults hold it shared, and only add links or make
@@ -16,24 +24,21 @@ mod directory;
 mod edit;
 mod entries;
 mod leaf;
-mod lineage;
 mod window;
 
 use alloc::sync::Arc;
 use core::mem::ManuallyDrop;
 
 use pagoda_abi::counters::Counter;
-use pagoda_hal::{
-    Domain, Format, LEAF_ENTRIES, LEAF_SPAN, Link, Mmu, PAGE_SIZE, Pfn, VirtAddr, VirtRange,
-};
+use pagoda_base::preemption::Pacer;
+use pagoda_base::sync::Lock;
+use pagoda_hal::{Format, LEAF_ENTRIES, LEAF_SPAN, Link, Mmu, PAGE_SIZE, Pfn, VirtAddr, VirtRange};
 use smallvec::SmallVec;
 
-use crate::preemption::Pacer;
-use crate::shootdown::{Context, Invalidation};
-use crate::sync::Lock;
+use crate::tlb::{Context, Invalidation};
 use crate::{Block, FormatOf, Machine, Result};
 pub(crate) use directory::Subtree;
-use directory::{Directory, Slot};
+use directory::{Directory, DirectoryEntry};
 pub(crate) use leaf::{Leaf, LeafRef, LockedLeaf, Page};
 
 /// The memory of one table, counted in `PageTables`.
@@ -42,20 +47,22 @@ struct Table<M: Machine>(Block<M>);
 impl<M: Machine> Table<M> {
     fn new(order: u32) -> Result<Self> {
         let block = Block::zeroed(order)?;
-        M::vm().counters.adjust_table_pages(1 << order);
+        M::base().counters.adjust_table_pages(1 << order);
         Ok(Self(block))
     }
 }
 
 impl<M: Machine> Drop for Table<M> {
     fn drop(&mut self) {
-        M::vm().counters.adjust_table_pages(-((self.0.len() / PAGE_SIZE) as isize));
+        M::base().counters.adjust_table_pages(-((self.0.len() / PAGE_SIZE) as isize));
     }
 }
 
+/// An address space's top directory, which also maps the kernel.
 pub(crate) struct Root<M: Machine>(Table<M>);
 
 impl<M: Machine> Root<M> {
+    /// Allocates a root with no user mappings.
     pub fn new() -> Result<Self> {
         let table = Table::new(M::Mmu::root_order())?;
         // SAFETY: a new, zeroed root.
@@ -63,6 +70,7 @@ impl<M: Machine> Root<M> {
         Ok(Self(table))
     }
 
+    /// Its first frame.
     #[inline]
     pub fn frame(&self) -> Pfn {
         self.0.0.first()
@@ -71,32 +79,37 @@ impl<M: Machine> Root<M> {
 
 /// One level of a walk: the hardware entry that it reads.
 #[derive(Clone, Copy, Debug)]
-pub struct Step {
+pub struct WalkStep {
+    /// The frame of the table that is read.
     pub table: Pfn,
+    /// The entry's position in it.
     pub index: usize,
+    /// The entry's bits.
     pub word: u64,
 }
 
 /// A leaf table, as one address space links it.
 pub(crate) struct LinkedLeaf<'a, M: Machine> {
     pub table: LeafRef<'a, M>,
-    slot: Slot<M>,
+    entry: DirectoryEntry<M>,
     link: Link,
 }
 
 impl<M: Machine> LinkedLeaf<'_, M> {
+    /// True if the link lets its entries allow writing.
     pub fn is_writable(&self) -> bool {
         self.link.writable
     }
 
-    /// The table is locked, and has no other sharer.
+    /// Makes the link writable. The caller has locked the table, and it has no other sharer.
     pub fn allow_writes(&self) {
-        self.slot.set(Some(Link { writable: true, ..self.link }));
+        self.entry.set(Some(Link { writable: true, ..self.link }));
     }
 
+    /// Makes the link read-only, which write-protects every page under it.
     pub fn forbid_writes(&self, invalidation: &mut Invalidation<M>) {
-        self.slot.set(Some(Link { writable: false, ..self.link }));
-        invalidation.add_links(self.slot.span);
+        self.entry.set(Some(Link { writable: false, ..self.link }));
+        invalidation.add_links(self.entry.span);
     }
 }
 
@@ -108,6 +121,7 @@ pub(crate) struct Tree<M: Machine> {
 }
 
 impl<M: Machine> Tree<M> {
+    /// Returns the tree under a new context's root.
     pub fn new(context: Arc<Context<M>>) -> Self {
         Self { context, growing: Lock::new(()) }
     }
@@ -118,61 +132,64 @@ impl<M: Machine> Tree<M> {
         unsafe { Directory::root(self.context.root()) }
     }
 
-    /// The slot for `address` in the lowest directory that exists on the way to it.
+    /// The entry for `address` in the lowest directory that exists on the way to it.
     #[inline]
-    fn descend(&self, address: VirtAddr) -> Slot<M> {
-        let mut slot = self.root().slot(address);
+    fn descend(&self, address: VirtAddr) -> DirectoryEntry<M> {
+        let mut entry = self.root().entry(address);
         for _ in 1..FormatOf::<M>::DIRECTORY_BITS.len() {
-            let Some(directory) = slot.directory() else { break };
-            slot = directory.slot(address);
+            let Some(directory) = entry.directory() else { break };
+            entry = directory.entry(address);
         }
-        slot
+        entry
     }
 
     #[inline]
-    fn linked_leaf(&self, slot: Slot<M>) -> Option<LinkedLeaf<'_, M>> {
-        let link = slot.link().filter(|_| slot.holds_leaf())?;
+    fn linked_leaf(&self, entry: DirectoryEntry<M>) -> Option<LinkedLeaf<'_, M>> {
+        let link = entry.link().filter(|_| entry.holds_leaf())?;
         // SAFETY: we stay a sharer for as long as `self` is borrowed.
-        Some(LinkedLeaf { table: unsafe { LeafRef::at(link.table) }, slot, link })
+        Some(LinkedLeaf { table: unsafe { LeafRef::at(link.table) }, entry, link })
     }
 
+    /// Returns the leaf table over `address`, if there is one.
     #[inline]
     pub fn leaf(&self, address: VirtAddr) -> Option<LinkedLeaf<'_, M>> {
         self.linked_leaf(self.descend(address))
     }
 
-    /// Ends at the leaf entry, or at an absent link.
-    pub fn walk(&self, address: VirtAddr) -> SmallVec<[Step; 4]> {
-        let (mut steps, mut slot) = (SmallVec::new(), self.root().slot(address));
+    /// Returns the entries that hardware would read for `address`. They end at the leaf entry, or
+    /// at a link that is absent.
+    pub fn walk(&self, address: VirtAddr) -> SmallVec<[WalkStep; 4]> {
+        let (mut steps, mut entry) = (SmallVec::new(), self.root().entry(address));
         loop {
-            let step = slot.step(address);
+            let step = entry.step(address);
             steps.push(step);
             // A fault may add the link at any moment, but none is taken away.
             if step.word == 0 {
                 return steps;
             }
-            let Some(directory) = slot.directory() else { break };
-            slot = directory.slot(address);
+            let Some(directory) = entry.directory() else { break };
+            entry = directory.entry(address);
         }
-        steps.extend(self.linked_leaf(slot).map(|leaf| leaf.table.lock().step(address)));
+        steps.extend(self.linked_leaf(entry).map(|leaf| leaf.table.lock().step(address)));
         steps
     }
 
     /// The first leaf table that overlaps `range`.
     pub fn first_leaf(&self, mut range: VirtRange) -> Option<LinkedLeaf<'_, M>> {
         while !range.is_empty() {
-            let slot = self.descend(range.start);
-            if let Some(leaf) = self.linked_leaf(slot) {
+            let entry = self.descend(range.start);
+            if let Some(leaf) = self.linked_leaf(entry) {
                 return Some(leaf);
             }
-            range.start = slot.span.end;
+            range.start = entry.span.end;
         }
         None
     }
 
+    /// Yields the leaf tables that overlap `range`, in order.
     pub fn leaves(&self, mut range: VirtRange) -> impl Iterator<Item = LinkedLeaf<'_, M>> {
         core::iter::from_fn(move || {
-            self.first_leaf(range).inspect(|leaf| range.start = leaf.slot.span.end)
+            self.first_leaf(range).inspect(|leaf| range.start = leaf.entry.span.end)
         })
     }
 
@@ -182,21 +199,23 @@ impl<M: Machine> Tree<M> {
         self.leaves(range).inspect(move |_| pacer.after(LEAF_ENTRIES))
     }
 
-    /// Makes the directories down to the slot for `address`'s leaf table.
-    fn leaf_slot(&self, address: VirtAddr) -> Result<Slot<M>> {
-        let mut slot = self.root().slot(address);
-        while !slot.holds_leaf() {
-            match slot.directory() {
-                Some(directory) => slot = directory.slot(address),
+    /// Makes the directories down to the entry for `address`'s leaf table.
+    fn leaf_entry(&self, address: VirtAddr) -> Result<DirectoryEntry<M>> {
+        let mut entry = self.root().entry(address);
+        while !entry.holds_leaf() {
+            match entry.directory() {
+                Some(directory) => entry = directory.entry(address),
                 None => {
-                    slot.add_directory(Table::new(0)?);
+                    entry.add_directory(Table::new(0)?);
                     self.context.count(Counter::TablesAllocated, 1);
                 }
             }
         }
-        Ok(slot)
+        Ok(entry)
     }
 
+    /// Returns the leaf table over `address`, after allocating it and the directories above it if
+    /// need be.
     #[inline]
     pub fn leaf_or_create(&self, address: VirtAddr) -> Result<LinkedLeaf<'_, M>> {
         loop {
@@ -204,44 +223,46 @@ impl<M: Machine> Tree<M> {
                 return Ok(leaf);
             }
             let _growing = self.growing.lock();
-            let slot = self.leaf_slot(address)?;
-            if slot.link().is_none() {
-                Subtree::new_leaf(&self.context, slot.span)?.link(slot, true);
+            let entry = self.leaf_entry(address)?;
+            if entry.link().is_none() {
+                Subtree::new_leaf(&self.context, entry.span)?.link(entry, true);
             }
         }
     }
 
     /// Links a leaf table where there is none.
     pub fn attach(&mut self, span: VirtRange, leaf: Subtree<M>, writable: bool) -> Result<()> {
-        leaf.link(self.leaf_slot(span.start)?, writable);
+        leaf.link(self.leaf_entry(span.start)?, writable);
         Ok(())
     }
 
-    /// Puts `new` in the place of the leaf table over `span`: break, flush, make, release (S3).
+    /// Puts `new` in the place of the leaf table over `span`. The old link is broken and flushed
+    /// before the new one is made, so that no CPU caches both (S3).
     pub fn replace_leaf(&mut self, span: VirtRange, new: Subtree<M>, cause: Counter) {
-        let slot = self.descend(span.start);
+        let entry = self.descend(span.start);
         let mut invalidation = Invalidation::new(&self.context, cause);
         // SAFETY: `&mut self` shows that no reference into the tree exists.
-        unsafe { slot.unlink(&self.context, &mut invalidation) };
+        unsafe { entry.unlink(&self.context, &mut invalidation) };
         invalidation.flush();
-        new.link(slot, true);
+        new.link(entry, true);
         invalidation.finish();
     }
 
-    /// Edits a private leaf table out of the hardware's sight, and links it again in `domain`.
+    /// Unlinks a private leaf table, lets `edit` change it and its link out of the hardware's
+    /// sight, and links it again.
     pub fn relink_leaf(
         &mut self,
         span: VirtRange,
-        domain: Option<Domain>,
-        edit: impl FnOnce(&mut LockedLeaf<M>, &mut Invalidation<M>),
+        cause: Counter,
+        edit: impl FnOnce(&mut LockedLeaf<M>, &mut Link, &mut Invalidation<M>),
     ) {
-        let Some(LinkedLeaf { table, slot, link }) = self.leaf(span.start) else { return };
-        let mut invalidation = Invalidation::new(&self.context, Counter::IpiZygote);
-        slot.set(None);
+        let Some(LinkedLeaf { table, entry, mut link }) = self.leaf(span.start) else { return };
+        let mut invalidation = Invalidation::new(&self.context, cause);
+        entry.set(None);
         invalidation.add_links(span);
         invalidation.flush();
-        edit(&mut table.lock(), &mut invalidation);
-        slot.set(Some(Link { domain, ..link }));
+        edit(&mut table.lock(), &mut link, &mut invalidation);
+        entry.set(Some(link));
         invalidation.finish();
     }
 
@@ -263,14 +284,14 @@ impl<M: Machine> Tree<M> {
         vacant: VirtRange,
         invalidation: &mut Invalidation<M>,
     ) {
-        for slot in directory.occupied(range) {
-            let part = range.intersection(slot.span);
-            if vacant.covers(slot.span) {
+        for entry in directory.occupied(range) {
+            let part = range.intersection(entry.span);
+            if vacant.covers(entry.span) {
                 // SAFETY: `&mut self` shows that no reference into the tree exists.
-                unsafe { slot.unlink(&self.context, invalidation) };
-            } else if let Some(lower) = slot.directory() {
+                unsafe { entry.unlink(&self.context, invalidation) };
+            } else if let Some(lower) = entry.directory() {
                 self.clear_below(lower, part, vacant, invalidation);
-            } else if let Some(leaf) = self.linked_leaf(slot) {
+            } else if let Some(leaf) = self.linked_leaf(entry) {
                 leaf.table.lock().clear(part, invalidation);
             }
         }
@@ -291,6 +312,7 @@ impl<M: Machine> Tree<M> {
         free(invalidation);
     }
 
+    /// Visits the frame of every table, the root included.
     pub fn for_each_table(&self, mut visit: impl FnMut(Pfn)) {
         (0..1 << M::Mmu::root_order()).for_each(|page| visit(self.context.root() + page));
         self.root().for_each_below(&mut visit);

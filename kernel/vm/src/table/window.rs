@@ -8,15 +8,16 @@ use core::ops::Range;
 use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
 
 use super::Leaf;
-use super::entries::{Entries, index_of};
-use crate::reverse_map::WindowKey;
+use super::entries::{EntrySet, index_of};
+use crate::object::WindowKey;
 use crate::{Machine, Object, Result};
 
+/// A run of the table's entries that shows consecutive pages of an object.
 struct Window<M: Machine> {
     object: Arc<Object<M>>,
     /// Entry `n` shows page `origin + n`, wrapping.
     origin: u64,
-    entries: Entries,
+    entries: EntrySet,
     /// The pages that the object lists it under. They include every page that it maps.
     pages: Range<u64>,
     key: WindowKey,
@@ -44,6 +45,7 @@ impl<M: Machine> Drop for Window<M> {
 pub(super) struct Windows<M: Machine>(Vec<Window<M>>);
 
 impl<M: Machine> Windows<M> {
+    /// Returns the windows of an empty table.
     pub const fn new() -> Self {
         Self(Vec::new())
     }
@@ -59,7 +61,7 @@ impl<M: Machine> Windows<M> {
         object: &Arc<Object<M>>,
         origin: u64,
         pages: Range<u64>,
-        entries: Entries,
+        entries: EntrySet,
         table: &Arc<Leaf<M>>,
     ) -> Result<()> {
         match self.find(object, origin) {
@@ -91,13 +93,14 @@ impl<M: Machine> Windows<M> {
         object: &Arc<Object<M>>,
         first_page: u64,
         range: VirtRange,
-        entries: Entries,
+        entries: EntrySet,
         table: &Arc<Leaf<M>>,
     ) -> Result<()> {
         let pages = first_page..first_page + range.page_count() as u64;
         self.add(object, origin(first_page, range), pages, entries, table)
     }
 
+    /// Opens, for `table`, each window of `source` that has entries in `range`.
     pub fn copy_from(
         &mut self,
         source: &Self,
@@ -105,7 +108,7 @@ impl<M: Machine> Windows<M> {
         table: &Arc<Leaf<M>>,
     ) -> Result<()> {
         for window in &source.0 {
-            let entries = window.entries.among(Entries::of(range));
+            let entries = window.entries.among(EntrySet::of(range));
             if !entries.is_empty() {
                 self.add(&window.object, window.origin, window.pages.clone(), entries, table)?;
             }
@@ -118,9 +121,9 @@ impl<M: Machine> Windows<M> {
         let heir = to.map(|(object, first_page)| (object.id(), origin(first_page, range)));
         self.0.retain_mut(|window| {
             window.entries = if heir == Some(window.identity()) {
-                window.entries.with(Entries::of(range))
+                window.entries.with(EntrySet::of(range))
             } else {
-                window.entries.without(Entries::of(range))
+                window.entries.without(EntrySet::of(range))
             };
             !window.entries.is_empty()
         });

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use pagoda_abi::settings::Setting;
+use pagoda_abi::settings::choice;
+use pagoda_base::Platform;
 use pagoda_hal::{Format, PAGE_SIZE, PageFlags, Pte, Rights};
-use pagoda_vm::{Error, Machine, OnFork, Region};
+use pagoda_vm::mechanisms::Region;
+use pagoda_vm::{Error, OnFork};
 
 use super::tokens::{Grant, Held, first_tokens};
 use super::{Driver, address, addresses};
@@ -43,9 +45,9 @@ impl<P: Processor> Driver<P> {
     pub(super) fn create_region(&mut self, token: usize, pages: usize) {
         let (process, space) = self.current();
         let token = token % self.handles.dvmt.tokens.len();
-        let refusal = Model::<P>::vm().settings.is(Setting::Dvmt, "off").then_some(Error::Denied);
+        let refusal = Model::<P>::settings().is(choice::Dvmt::Off).then_some(Error::Denied);
         let handle = self.token(token).handle.clone();
-        let result = self.call(|| Region::create(&space, handle, Arc::new(()), pages * PAGE_SIZE));
+        let result = self.call(|| Region::create(&space, handle, (), pages * PAGE_SIZE));
         let Some((region, start)) = self.expect(refusal, result) else { return };
         let pages = start.page_number()..start.page_number() + pages;
         let backing =

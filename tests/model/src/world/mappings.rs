@@ -1,8 +1,10 @@
 //! The calls that change mappings, and what each promises about stale entries.
 
-use pagoda_abi::settings::Setting;
+use pagoda_abi::settings::choice::Shootdown;
+use pagoda_base::Platform;
 use pagoda_hal::{CpuSet, PAGE_SIZE, Rights};
-use pagoda_vm::{Error, Machine, Mapping, OnFork, Placement, Policy, Relocation};
+use pagoda_vm::mechanisms::Policy;
+use pagoda_vm::{Error, Mapping, OnFork, Placement, Relocation};
 
 use super::{Driver, World, address, addresses};
 use crate::machine::Model;
@@ -19,7 +21,7 @@ impl<P: Processor> Driver<P> {
     fn stragglers(&self, id: usize, lazy: bool) -> Option<CpuSet> {
         let mut cpus = self.checker().cpus_of(id);
         cpus.remove(self.cpu);
-        (lazy && Model::<P>::vm().settings.is(Setting::Shootdown, "lazy")).then_some(cpus)
+        (lazy && Model::<P>::settings().is(Shootdown::Lazy)).then_some(cpus)
     }
 
     /// Records a mapping, which must be on free addresses.

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use pagoda_abi::calls::zygote_area;
 use pagoda_abi::counters::Counter;
+use pagoda_base::Platform;
 use pagoda_hal::{Format, PAGE_SIZE, Pte, VirtAddr, VirtRange};
 use pagoda_vm::{Error, Evictor, Gauges, Machine, Object, Space};
 
@@ -209,16 +210,15 @@ impl<P: Processor> Driver<P> {
             Op::Reclaim => self.call(|| Model::<P>::vm().reclaim()),
             Op::Set(assignment) => {
                 let (setting, value) = parse(assignment);
-                Model::<P>::vm().settings.set(setting, value);
+                Model::<P>::settings().set(setting, value);
             }
         }
     }
 
     /// With every process gone and every CPU asleep, nothing may wait for a `reclaim`.
     fn check_for_leaks(&self) {
-        let Gauges { free, page_tables, reserved, quarantined, swap_total, swap_free, .. } =
-            self.gauges();
-        if (free, page_tables, reserved, quarantined, swap_free)
+        let Gauges { free, page_tables, held, swap_total, swap_free, .. } = self.gauges();
+        if (free, page_tables, held.reserved, held.quarantined, swap_free)
             != (self.free_at_boot, 0, 0, 0, swap_total)
         {
             self.fail(format_args!(
@@ -275,7 +275,7 @@ impl<P: Processor> World for Driver<P> {
     }
 
     fn counter(&self, counter: Counter) -> u64 {
-        Model::<P>::vm().counter(counter)
+        Model::<P>::base().counters.get(counter)
     }
 
     fn domain_faults(&self) -> u64 {

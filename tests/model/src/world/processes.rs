@@ -102,7 +102,7 @@ impl<P: Processor> Driver<P> {
         let usage = self.call(|| space.usage());
         let (counted, found) =
             (space.resident_pages(), usage.resident_anonymous + usage.resident_file);
-        if counted != found && self.gauges().quarantined == 0 {
+        if counted != found && self.gauges().held.quarantined == 0 {
             self.fail(format_args!("counts {counted} resident pages, and its tables map {found}"));
         }
     }

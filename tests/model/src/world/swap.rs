@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Mutex;
 
 use pagoda_abi::settings::Setting;
+use pagoda_base::Platform;
 use pagoda_hal::SwapSlot;
 use pagoda_vm::{Error, Evictor, Frame, IoError, Machine, SwapDevice};
 
@@ -61,7 +62,7 @@ impl<P: Processor> SwapDevice<Model<P>> for Device<P> {
 /// Attaches a device if the settings ask for one.
 pub(crate) fn attach_swap<P: Processor>() -> Option<Evictor<Model<P>>> {
     let vm = Model::<P>::vm();
-    let slots = SLOTS * vm.settings.get(Setting::SwapRamMib) as usize;
+    let slots = SLOTS * Model::<P>::settings().get(Setting::SwapRamMib) as usize;
     let device = || Box::new(Device::<P>(Mutex::new(vec![0; slots]), PhantomData));
     (slots > 0).then(|| vm.attach_swap(device()).expect("too little RAM"))
 }
@@ -69,7 +70,7 @@ pub(crate) fn attach_swap<P: Processor>() -> Option<Evictor<Model<P>>> {
 impl<P: Processor> Driver<P> {
     pub(super) fn evict(&mut self, urgent: bool) {
         if let Some(mut evictor) = self.evictor.take() {
-            self.call(|| evictor.evict(urgent));
+            self.call(|| evictor.evict_mapped(urgent));
             self.evictor = Some(evictor);
         }
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use pagoda_abi::calls::FrameName;
 use pagoda_hal::Rights;
-use pagoda_vm::{Error, Machine, Marks, Token};
+use pagoda_vm::mechanisms::{FrameMarks, Token};
+use pagoda_vm::{Error, Machine};
 
 use super::dvmt::from_latest;
 use super::{Driver, World};
@@ -155,10 +156,10 @@ impl<P: Processor> Driver<P> {
     }
 
     /// Every frame that has changed must be dirty.
-    pub(super) fn inspect(&mut self, grant: usize, frames: Pages, clear: Marks) {
+    pub(super) fn inspect(&mut self, grant: usize, frames: Pages, clear: FrameMarks) {
         let Some((grant, owner, first, refusal)) = self.run_of(grant, &frames) else { return };
         let refusal = refusal.or(owner.rights.is_empty().then_some(Error::Denied));
-        let mut found = vec![Marks::empty(); frames.len()];
+        let mut found = vec![FrameMarks::empty(); frames.len()];
         if self
             .expect(refusal, self.call(|| owner.handle.inspect(first, &mut found, clear)))
             .is_none()
@@ -168,11 +169,11 @@ impl<P: Processor> Driver<P> {
         for (frame, marks) in frames.zip(found) {
             let value = self.value(grant, frame);
             if value != self.handles.dvmt.grants[grant].clean[frame]
-                && !marks.contains(Marks::DIRTY)
+                && !marks.contains(FrameMarks::DIRTY)
             {
                 self.fail(format_args!("finds a frame clean that now holds {value:x?}"));
             }
-            if clear.contains(Marks::DIRTY) {
+            if clear.contains(FrameMarks::DIRTY) {
                 self.handles.dvmt.grants[grant].clean[frame] = value;
             }
         }

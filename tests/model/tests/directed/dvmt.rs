@@ -2,7 +2,7 @@
 
 use pagoda_abi::counters::Counter::*;
 use pagoda_model::op::{NOTICE_PATIENCE, TOKENS};
-use pagoda_vm::{Marks, Policy};
+use pagoda_vm::mechanisms::{FrameMarks, Policy};
 
 use super::*;
 
@@ -16,7 +16,7 @@ fn insert(page: usize, grant: usize, frame: usize) -> Op {
     Op::Insert { region: 0, page, pages: 1, grant, frame, rights: RW }
 }
 
-fn inspect(clear: Marks) -> Op {
+fn inspect(clear: FrameMarks) -> Op {
     Op::Inspect { grant: 0, first: 0, pages: 2, clear }
 }
 
@@ -79,7 +79,7 @@ fn d1_a_frame_that_comes_back_has_another_name() {
 fn d3_every_way_to_drop_a_translation_is_synchronous() {
     let flush = Op::Flush { region: 0, page: 0, pages: 1 };
     let narrow = Op::Narrow { token: 0, rights: Rights::READ };
-    let (unmap, age) = (Op::Unmap(At::Region(0), 1), inspect(Marks::ACCESSED));
+    let (unmap, age) = (Op::Unmap(At::Region(0), 1), inspect(FrameMarks::ACCESSED));
     for op in [REVOKE, flush, insert(0, 0, 1), unmap, narrow, age, SWAP_OUT] {
         everywhere(SWAP, |s| {
             region(s);
@@ -232,12 +232,12 @@ fn d9_the_owner_chooses_until_the_deadline() {
 fn d10_a_write_after_the_dirty_bit_was_cleared_sets_it_again() {
     everywhere(&[], |s| {
         let start = region(s);
-        s.on(0, inspect(Marks::DIRTY));
+        s.on(0, inspect(FrameMarks::DIRTY));
         s.write(1, start, 1);
-        s.on(0, inspect(Marks::DIRTY));
+        s.on(0, inspect(FrameMarks::DIRTY));
         s.on(0, insert(0, 0, 0));
         s.write(1, start, 1);
-        s.on(0, inspect(Marks::empty()));
+        s.on(0, inspect(FrameMarks::empty()));
         assert_eq!(s.counts([DvmtFirstWrites]), [2]);
     });
 }

@@ -9,7 +9,7 @@ use super::*;
 fn reserve(s: &mut Story) {
     s.map(A, 8, Source::Anonymous, RW);
     s.write(0, A, 1);
-    assert_eq!(s.world.gauges().reserved, 7);
+    assert_eq!(s.world.gauges().held.reserved, 7);
 }
 
 /// The same, with a child on CPU 2 that has touched nothing.
@@ -51,7 +51,7 @@ fn r2_reclaim_takes_only_unclaimed_slots() {
         s.write(0, A + 1, 1);
         s.write(2, A + 2, 1);
         s.on(0, Op::Reclaim);
-        assert_eq!((s.counts([ReservedPagesReturned]), s.world.gauges().reserved), ([5], 0));
+        assert_eq!((s.counts([ReservedPagesReturned]), s.world.gauges().held.reserved), ([5], 0));
     });
 }
 
@@ -61,7 +61,7 @@ fn r2_a_quarantined_slot_outlives_its_reservation() {
         reserve(s);
         s.read(1, A, 1);
         s.unmap(A, 8);
-        assert_eq!((s.world.gauges().reserved, s.world.gauges().quarantined), (0, 1));
+        assert_eq!((s.world.gauges().held.reserved, s.world.gauges().held.quarantined), (0, 1));
     });
 }
 
@@ -81,7 +81,7 @@ fn r3_a_move_dissolves_the_reservation() {
         reserve(s);
         let to = Move::To(At::Page(A + 19));
         s.on(0, Op::Remap { at: At::Page(A), pages: 8, new_pages: 8, to });
-        assert_eq!(s.world.gauges().reserved, 0);
+        assert_eq!(s.world.gauges().held.reserved, 0);
     });
 }
 
@@ -94,12 +94,12 @@ fn a_call_that_lacks_addresses_ends_no_reservation_and_no_epoch() {
         s.on(1, Op::Prefetch);
         s.unmap(A + TABLE + 1, 1);
         let before = s.world.gauges();
-        assert_eq!((before.reserved, before.quarantined), (7, 1));
+        assert_eq!((before.held.reserved, before.held.quarantined), (7, 1));
         // It can neither grow over its own tail, nor find a place for all of memory.
         for (new_pages, to) in [(2, Move::Never), (1 << 36, Move::IfNeeded)] {
             s.on(0, Op::Remap { at: At::Page(A), pages: 1, new_pages, to });
             let after = s.world.gauges();
-            assert_eq!((after.reserved, after.quarantined), (7, 1));
+            assert_eq!((after.held.reserved, after.held.quarantined), (7, 1));
         }
     });
 }

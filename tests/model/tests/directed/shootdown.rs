@@ -3,7 +3,7 @@
 use pagoda_abi::counters::Counter::*;
 use pagoda_model::op::{HEAP, Move};
 use pagoda_model::{UnmapMessages, unmap_messages};
-use pagoda_vm::Policy;
+use pagoda_vm::mechanisms::Policy;
 
 use super::*;
 
@@ -17,10 +17,10 @@ fn unmap_interrupts_nobody_and_holds_the_frame_until_all_have_ticked() {
         assert_eq!((s.reaches(0, A), s.reaches(1, A)), (false, true));
         s.write(1, A, 1);
         (0..100).for_each(|_| s.on(0, Op::Tick));
-        assert_eq!(s.world.gauges().quarantined, 1, "time alone ends no epoch (L5)");
+        assert_eq!(s.world.gauges().held.quarantined, 1, "time alone ends no epoch (L5)");
         s.on(1, Op::Tick);
         s.on(0, Op::Tick);
-        assert_eq!((s.world.gauges().quarantined, s.interrupts()), (0, 0));
+        assert_eq!((s.world.gauges().held.quarantined, s.interrupts()), (0, 0));
         assert_eq!(s.counts([Unmaps, ShootdownsLazy, ShootdownsSync]), [1, 1, 0]);
     });
 }
@@ -218,7 +218,7 @@ fn l4_an_idle_cpu_holds_nothing_up_and_catches_up_before_it_enters() {
         s.write(1, A + TABLE - 1, 2);
         s.on(1, Op::Idle);
         s.unmap(A, 2 * TABLE);
-        assert_eq!((s.world.gauges().quarantined, s.interrupts()), (0, 0));
+        assert_eq!((s.world.gauges().held.quarantined, s.interrupts()), (0, 0));
         s.on(1, Op::Prefetch);
     });
 }
@@ -241,9 +241,9 @@ fn l5_others_empty_the_ring_of_a_cpu_that_went_idle() {
         s.cached_by_both(2);
         s.unmap(A, 1);
         s.on(0, Op::Idle);
-        assert_eq!(s.world.gauges().quarantined, 1);
+        assert_eq!(s.world.gauges().held.quarantined, 1);
         s.on(1, Op::Tick);
-        assert_eq!(s.world.gauges().quarantined, 0);
+        assert_eq!(s.world.gauges().held.quarantined, 0);
     });
 }
 

@@ -124,8 +124,8 @@ fn swapping_a_page_out_ends_its_reservation() {
     everywhere(&[SWAP], |s| {
         s.map(A, 8, Source::Anonymous, RW);
         s.write(0, A, 1);
-        assert_eq!(s.world.gauges().reserved, 7);
+        assert_eq!(s.world.gauges().held.reserved, 7);
         s.on(3, URGENT);
-        assert_eq!(s.world.gauges().reserved, 0);
+        assert_eq!(s.world.gauges().held.reserved, 0);
     });
 }

@@ -4,7 +4,8 @@ use pagoda_hal::Rights;
 use pagoda_model::hardware::{Access, Privilege};
 use pagoda_model::op::{At, FILE_PAGES, FILES, HEAP, Move, Op, Place, Source, TOKENS};
 use pagoda_model::{Chip, Config};
-use pagoda_vm::{Marks, OnFork, Policy};
+use pagoda_vm::OnFork;
+use pagoda_vm::mechanisms::{FrameMarks, Policy};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -144,7 +145,7 @@ fn dvmt() -> impl Strategy<Value = Op> {
             (0..10usize, 1..4usize, recent(), 0..3usize)
                 .prop_map(|(page, level, grant, frame)| Op::Hint { page, level, grant, frame }),
         ],
-        1 => (recent(), 0..2usize, 1..3usize, (0..4u8).prop_map(Marks::from_bits_truncate))
+        1 => (recent(), 0..2usize, 1..3usize, (0..4u8).prop_map(FrameMarks::from_bits_truncate))
             .prop_map(|(grant, first, pages, clear)| Op::Inspect { grant, first, pages, clear }),
         2 => prop_oneof![
             2 => (recent(), 0..2usize, 1..3usize)

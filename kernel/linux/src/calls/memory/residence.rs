@@ -25,7 +25,7 @@ fn bring_in(task: &mut Task, range: VirtRange) -> Result<()> {
     for (part, mapping) in mappings(&space, range) {
         let copies = mapping.rights.contains(Rights::WRITE) && !mapping.is_shared();
         outcome = outcome.and(match mapping.backing {
-            Backing::Translated(_) => Ok(()),
+            Backing::Pager(_) => Ok(()),
             _ => populate(task, part, if copies { Rights::WRITE } else { Rights::READ }),
         });
     }

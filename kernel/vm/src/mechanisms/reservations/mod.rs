@@ -1,0 +1,112 @@
+//! Reservations, after *PTEMagnet: Fine-Grained Physical Memory Reservation for Faster Page Walks
+//! in Public Clouds*.
+//!
+//! The first fault in an aligned group of pages takes an aligned group of frames, and later
+//! faults claim the rest. Neighbours in virtual memory so stay neighbours in physical memory,
+//! however processes take turns, and in a virtual machine their host PTEs share a cache line.
+//!
+//! ```text
+//! pages   0 1 2 3 4 5 6 7
+//! frames  ■ · ■ ■ · · · ·     ■ claimed: an ordinary counted frame   · still the reservation's
+//! ```
+//! A reservation ends when it is used up, when all that was claimed is unmapped, when one of its
+//! pages is swapped out, or when memory runs short. Ending one edits no page table.
+
+mod group;
+mod table;
+
+use pagoda_abi::counters::Counter;
+use pagoda_abi::settings::Setting;
+use pagoda_abi::settings::choice::Reserve;
+use pagoda_base::Settings;
+use pagoda_hal::{PAGE_SIZE, Pte, VirtAddr, VirtRange};
+
+use super::Policy;
+use crate::frames::{FrameTuning, Unfilled};
+use crate::space::{Fault, Intent, Scope};
+use crate::table::LockedLeaf;
+use crate::{Machine, Space};
+pub use table::ReservationFacts;
+pub(super) use table::{Registry, Reservations};
+
+/// Has each CPU cache whole groups, and says how much memory must be free for reservations to be made.
+pub(super) fn frame_tuning(settings: &Settings) -> FrameTuning {
+    FrameTuning {
+        cached_block_order: settings.get(Setting::ReservePages).ilog2(),
+        plentiful_percent: settings.get(Setting::ReserveReclaimPercent),
+    }
+}
+
+/// How many pages a group has.
+#[inline]
+fn group_pages<M: Machine>() -> usize {
+    M::frames().cached_block_pages()
+}
+
+/// The aligned group of pages that `page` is in.
+#[inline]
+fn group_around<M: Machine>(page: VirtAddr) -> VirtRange {
+    VirtRange::around(page, group_pages::<M>() * PAGE_SIZE)
+}
+
+/// Returns the frame that is reserved for the faulting page, after making a reservation if the rest
+/// of its group could still be faulted in. `None` leaves the choice to the allocator.
+#[inline]
+pub(super) fn choose_frame<M: Machine>(
+    fault: &Fault<M>,
+    table: &LockedLeaf<M>,
+) -> Option<Unfilled<M>> {
+    if !M::settings().is(Reserve::On) {
+        return None;
+    }
+    let untouched = |page| match table.get(page) {
+        Pte::Page { frame, .. } => frame == M::vm().zero_page.pfn(),
+        other => other == Pte::Empty,
+    };
+    let worthwhile = |group: VirtRange| {
+        let mapped = group.intersection(fault.range);
+        let least_mib = M::settings().get(Setting::ReserveMinMib) as usize;
+        mapped.page_count() > 1
+            && !fault.space.policy().contains(Policy::NO_RESERVATIONS)
+            && fault.layout.mappings.bytes() >> 20 >= least_mib
+            && (table.first_entry(mapped).is_none() || mapped.pages().all(untouched))
+    };
+    fault.space.mechanisms.reservations.allocate(fault.page, &fault.space.context, worthwhile)
+}
+
+/// Ends the reservations that an edit has left without a purpose.
+#[inline(always)]
+pub(super) fn after_edit<M: Machine>(space: &Space<M>, scope: Scope) {
+    let reservations = &space.mechanisms.reservations;
+    match scope.intent {
+        Intent::Unmap | Intent::Shrink | Intent::Discard | Intent::Replace => {
+            reservations.release(scope.range)
+        }
+        Intent::MoveFrom | Intent::MoveTo => reservations.dissolve(scope.range),
+        Intent::Map | Intent::Protect | Intent::Fork => {}
+        Intent::Redefine | Intent::WriteTables | Intent::ResetFlag => {}
+    }
+}
+
+/// Ends the reservation of a page that has gone to swap, in each address space that had it. The page
+/// will come back in another frame, so its group can no longer be contiguous.
+pub(super) fn after_page_out<M: Machine>(table: &LockedLeaf<M>, page: VirtAddr) {
+    for sharer in table.sharers() {
+        M::vm().mechanisms.reservations.dissolve(sharer.id, VirtRange::new(page, PAGE_SIZE));
+    }
+}
+
+/// How many frames are reserved and unclaimed. It is worked out from counters, and takes no lock.
+pub(super) fn reserved_pages<M: Machine>() -> usize {
+    let counter = |counter| M::base().counters.get(counter);
+    let made = counter(Counter::ReservationsMade) * (group_pages::<M>() as u64 - 1);
+    let gone = counter(Counter::ReservationHits) + counter(Counter::ReservedPagesReturned);
+    made.saturating_sub(gone) as usize
+}
+
+impl<M: Machine> Space<M> {
+    /// Describes its first reservation that starts at `address` or above, for `/proc`.
+    pub fn reservation_from(&self, address: VirtAddr) -> Option<ReservationFacts> {
+        self.mechanisms.reservations.first_from(address)
+    }
+}

@@ -1,0 +1,161 @@
+//! Where the mechanisms keep their data.
+//!
+//! Each plain structure has one field called `mechanisms`, whose type is declared here. The fields of
+//! those types are private to the mechanisms, so plain code can create, copy and drop them, and no
+//! more.
+
+use alloc::sync::Arc;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+use pagoda_base::sync::Lock;
+
+use super::dvmt::{EvictionBalance, FrameIds, Pools, Region};
+use super::lazy_shootdown::{Epochs, Quarantine};
+use super::reservations::{Registry, Reservations};
+use super::zygote::{GlobalEntries, GroupNumbers, Lineage, SwitchFacts, ZygoteRole};
+use crate::{Machine, Result};
+
+/// In the machine's one `Vm`.
+pub(crate) struct MachineState<M: Machine> {
+    pub(super) epochs: Epochs<M>,
+    pub(super) reservations: Registry<M>,
+    pub(super) frame_ids: FrameIds<M>,
+    pub(super) pools: Pools<M>,
+    pub(super) zygote_groups: GroupNumbers,
+}
+
+impl<M: Machine> MachineState<M> {
+    /// Allocates what the mechanisms need for the life of the machine.
+    pub fn new(cpu_count: usize) -> Result<Self> {
+        Ok(Self {
+            epochs: Epochs::new(cpu_count)?,
+            reservations: Registry::new(),
+            frame_ids: FrameIds::new()?,
+            pools: Pools::new(),
+            zygote_groups: GroupNumbers::default(),
+        })
+    }
+}
+
+/// In each CPU's `Tlb`, under its lock.
+#[derive(Default)]
+pub(crate) struct CpuState {
+    pub(super) global_entries: GlobalEntries,
+}
+
+/// In the one `Evictor`.
+#[derive(Default)]
+pub(crate) struct EvictorState {
+    pub(super) dvmt: EvictionBalance,
+}
+
+/// In each `Space`, outside its lock.
+pub(crate) struct SpaceState<M: Machine> {
+    pub(super) reservations: Arc<Reservations<M>>,
+    /// True if it has ever mapped a DVMT region.
+    pub(super) has_regions: AtomicBool,
+    /// The bits of its `Policy`.
+    pub(super) policy: AtomicUsize,
+}
+
+impl<M: Machine> SpaceState<M> {
+    /// The state of the new address space with this ID. `fork` passes the parent's.
+    pub fn new(id: u64, parent: Option<&Self>) -> Self {
+        Self {
+            reservations: Reservations::new(id, parent.map(|parent| &parent.reservations)),
+            has_regions: AtomicBool::new(false),
+            policy: AtomicUsize::new(parent.map_or(0, |parent| parent.policy().bits())),
+        }
+    }
+}
+
+/// In each `Layout`, under the address space's lock.
+pub(crate) struct LayoutState<M: Machine> {
+    pub(super) zygote: ZygoteRole<M>,
+    pub(super) quarantine: Quarantine,
+}
+
+impl<M: Machine> LayoutState<M> {
+    /// The state of an address space with nothing mapped.
+    pub fn new() -> Self {
+        Self { zygote: ZygoteRole::Outsider, quarantine: Quarantine::default() }
+    }
+}
+
+/// In each `Context`: what is needed at a switch, when the address space cannot be locked.
+pub(crate) struct ContextState {
+    pub(super) zygote: SwitchFacts,
+}
+
+impl ContextState {
+    /// The state of an address space that has never run.
+    pub fn new(cpu_count: usize) -> Result<Self> {
+        Ok(Self { zygote: SwitchFacts::new(cpu_count)? })
+    }
+}
+
+/// In each leaf table's descriptor, under its lock.
+pub(crate) struct TableState<M: Machine> {
+    pub(super) lineage: Lineage<M>,
+}
+
+impl<M: Machine> TableState<M> {
+    /// The state of an empty table.
+    pub const fn new() -> Self {
+        Self { lineage: Lineage::None }
+    }
+}
+
+/// In each `Mapping`. Two neighbours merge only if this is equal, and a mapping that moves loses it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct MappingState {
+    /// True for the code that a zygote's group shares TLB entries for.
+    pub(super) global: bool,
+}
+
+/// In each `Object`.
+pub(crate) struct ObjectState<M: Machine> {
+    /// True if it has ever been a zygote's library, and so may have global entries.
+    pub(super) was_global: Lock<M, bool>,
+}
+
+impl<M: Machine> ObjectState<M> {
+    /// The state of an object that nothing has mapped.
+    pub fn new() -> Self {
+        Self { was_global: Lock::new(false) }
+    }
+}
+
+/// What fills the pages of a mapping that is neither anonymous memory nor an object.
+pub enum Pager<M: Machine> {
+    /// A DVMT region, whose translator says which frame each address stands for.
+    Region(Arc<Region<M>>),
+}
+
+impl<M: Machine> Pager<M> {
+    /// A number that is the same for two handles only if they are to the same pager.
+    pub(crate) fn identity(&self) -> usize {
+        match self {
+            Self::Region(region) => Arc::as_ptr(region).addr(),
+        }
+    }
+}
+
+impl<M: Machine> Clone for Pager<M> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Region(region) => Self::Region(region.clone()),
+        }
+    }
+}
+
+/// The pages that mechanisms hold back: neither free, nor in any program's use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HeldPages {
+    /// Reserved, and not claimed by any fault.
+    pub reserved: usize,
+    /// Unmapped, and waiting for an epoch to end.
+    pub quarantined: usize,
+    /// The sum of each CPU's highest `quarantined`.
+    pub quarantine_peak: usize,
+}

@@ -1,0 +1,107 @@
+//! Evicting the anonymous pages that leaf tables map, a table at a time.
+//!
+//! A [`Replacement`] policy says which table is next. The pages are marked by clearing their accessed
+//! bits, which hardware sets again at the next use that misses the TLB.
+
+use alloc::sync::Arc;
+
+use pagoda_abi::counters::Counter;
+use pagoda_abi::trace::Event;
+use pagoda_base::trace::trace;
+use pagoda_hal::{PAGE_SIZE, VirtAddr};
+
+use super::{Eviction, Obstacle, Slot, SoleEvictor, Victims, attached, page_out};
+use crate::table::Leaf;
+use crate::{Frame, Machine, mechanisms};
+
+/// A replacement policy: the order in which leaf tables give up their pages.
+///
+/// A policy cannot make eviction unsafe. Only the pages that
+/// [`deactivate`](crate::table::LockedLeaf::deactivate) has marked are ever evicted, and only by the
+/// engine's protocol. The longer a policy leaves between marking a table and offering it, the more
+/// chance a page in use has of being rescued.
+pub(crate) trait Replacement<M: Machine> {
+    /// Returns the table to evict from, or `None` if the policy has none to offer. It may return the
+    /// same table until it hears that the table is exhausted. No lock is held.
+    fn next_table(&mut self, sole: &mut SoleEvictor) -> Option<Arc<Leaf<M>>>;
+
+    /// Tells the policy that a table which it offered has no marked page left.
+    fn exhausted(&mut self, table: &Arc<Leaf<M>>);
+}
+
+/// Evicts one batch from the tables that `policy` offers. `urgent` means that a thread is waiting
+/// for memory. No lock may be held.
+pub(crate) fn evict_tables<M: Machine>(
+    sole: &mut SoleEvictor,
+    policy: &mut impl Replacement<M>,
+    urgent: bool,
+) -> Eviction {
+    let cause = if urgent { Counter::IpiDirectReclaim } else { Counter::IpiSwap };
+    let interrupt = (!mechanisms::eviction_can_wait::<M>(urgent)).then_some(cause);
+    // Twice round, since the first visit to a table may only find that its pages have been used.
+    for _ in 0..2 * attached::<M>().tables.total() {
+        let Some(table) = policy.next_table(sole) else { break };
+        match page_out(&mut Candidates { table: &table, next: table.span.start, interrupt }) {
+            Ok(0) | Err(Obstacle::SwapFull) => policy.exhausted(&table),
+            Ok(pages) => {
+                M::count(Counter::PagesEvicted, pages as u64);
+                M::count(Counter::PagesEvictedDirectly, if urgent { pages as u64 } else { 0 });
+                trace::<M>(0, || Event::Evict {
+                    address: table.span.start.0,
+                    pages,
+                    direct: urgent,
+                });
+                return Eviction::Evicted(pages);
+            }
+            Err(Obstacle::TlbsBehind) => return Eviction::Waiting,
+            Err(Obstacle::WriteFailed) => return Eviction::WriteFailed,
+        }
+    }
+    Eviction::Stuck
+}
+
+/// The marked pages of one leaf table.
+struct Candidates<'a, M: Machine> {
+    table: &'a Arc<Leaf<M>>,
+    /// The address from which they have not been pinned yet.
+    next: VirtAddr,
+    /// If present, CPUs that have not swept are interrupted, and this counts the interrupts.
+    interrupt: Option<Counter>,
+}
+
+impl<M: Machine> Victims<M> for Candidates<'_, M> {
+    type Key = VirtAddr;
+
+    fn await_tlbs(&mut self) -> bool {
+        self.table.lock().await_sweeps(self.interrupt)
+    }
+
+    fn pin_next(&mut self) -> Option<(VirtAddr, Frame<M>)> {
+        let mut table = self.table.lock();
+        loop {
+            let page = table.next_candidate(self.next)?;
+            self.next = page + PAGE_SIZE;
+            if let Some(frame) = table.cold_frame(page) {
+                return Some((page, frame));
+            }
+        }
+    }
+
+    fn exchange(&mut self, page: VirtAddr, frame: &Frame<M>, slot: Slot<M>) -> bool {
+        let (mut table, copy) = (self.table.lock(), slot.clone());
+        if !table.swap_out(page, frame, slot) {
+            return false;
+        }
+        // Any other table that maps the frame can now evict it without writing it again.
+        frame.set_swap_copy(copy);
+        mechanisms::after_page_out(&table, page);
+        true
+    }
+
+    /// A page whose write failed stays marked, so the next attempt takes it again.
+    fn spare(&mut self, page: VirtAddr, obstacle: Obstacle) {
+        if obstacle == Obstacle::SwapFull {
+            self.table.lock().drop_candidate(page);
+        }
+    }
+}
