@@ -177,7 +177,7 @@ impl Epoll {
             epoll: Arc::downgrade(epoll),
             file: Arc::downgrade(file),
             fd,
-            closed: [own.closed_flag(), file.closed_flag()],
+            closed: [own.closed_flag()?, file.closed_flag()?],
             request: Lock::new(request),
         })?;
 

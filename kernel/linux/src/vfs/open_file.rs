@@ -244,8 +244,9 @@ impl OpenFile {
 
     /// A flag that is set when the file's last reference goes. It is for those who must not hold
     /// the file even briefly, because they could then be the ones to close it under a spin lock.
-    pub fn closed_flag(&self) -> Arc<AtomicBool> {
-        self.closed.call_once(Arc::default).clone()
+    pub fn closed_flag(&self) -> Result<Arc<AtomicBool>> {
+        pagoda_core::headroom()?;
+        Ok(self.closed.call_once(Arc::default).clone())
     }
 
     /// Reads the next part of a read that has already moved `moved` bytes, and that began at `at`
