@@ -14,8 +14,10 @@ pub struct Checker<P> {
     pub reference: Reference,
     /// The process on each CPU that is not idle.
     pub running: BTreeMap<usize, usize>,
-    /// A page that comes back from swap is a copy of its own, which the reference cannot know.
-    pub has_swap: bool,
+    /// Set if a written page may get a copy of its own before any write asks for one, as it does when
+    /// it comes back from swap. The reference cannot know of that, so the right to write is not
+    /// questioned then. The values that are read still are.
+    pub may_copy_early: bool,
     processor: PhantomData<P>,
 }
 
@@ -39,7 +41,7 @@ impl<P: Processor> Checker<P> {
         Self {
             reference: Reference::default(),
             running: BTreeMap::new(),
-            has_swap: false,
+            may_copy_early: false,
             processor: PhantomData,
         }
     }
@@ -87,9 +89,12 @@ impl<P: Processor> Checker<P> {
             let mut rights = Rights::READ;
             rights.set(Rights::WRITE, entry.write);
             rights.set(Rights::EXECUTE, entry.execute);
-            let has_swap = self.has_swap;
+            let may_copy_early = self.may_copy_early;
             self.judge(cpu, entry.va, entry.target, rights, |page, _| {
-                if entry.write && page.is_copy_on_write() && !(has_swap && page.written.is_some()) {
+                if entry.write
+                    && page.is_copy_on_write()
+                    && !(may_copy_early && page.written.is_some())
+                {
                     let what = format_args!("can write {:#x} without copying it", entry.va);
                     Model::<P>::board().fail(cpu, what);
                 }

@@ -122,11 +122,18 @@ impl<M: Machine> Frame<M> {
         matches!(self.descriptor().state(), State::Taken | State::SwapCopy)
     }
 
+    /// True for an anonymous page with no other reference. It is only a test: to write to the page in
+    /// place, call [`Frame::claim_for_writing`].
+    #[inline]
+    pub(crate) fn is_exclusive(&self) -> bool {
+        self.descriptor().references.load(Acquire) == 1 && self.is_swappable()
+    }
+
     /// Returns true for an anonymous page with no other reference, which may then be written in
     /// place. Its copy in swap, if any, is given up.
     #[inline]
     pub(crate) fn claim_for_writing(&self) -> bool {
-        let exclusive = self.descriptor().references.load(Acquire) == 1 && self.is_swappable();
+        let exclusive = self.is_exclusive();
         if exclusive {
             self.forget_swap_copy();
         }

@@ -31,7 +31,7 @@ use pagoda_hal::{Domain, PageFlags, Pfn, VirtAddr, VirtRange};
 
 use crate::frames::{FrameTuning, Unfilled};
 use crate::pageout::{SoleEvictor, TwoLists, evict_tables};
-use crate::space::{Fault, Layout, LockedSpace, Scope};
+use crate::space::{Fault, Filled, Layout, LockedSpace, Scope};
 use crate::table::{LinkedLeaf, LockedLeaf};
 use crate::tlb::{Context, Invalidation};
 use crate::{Eviction, Machine, Mapping, Object, Placement, Result, Space, Vm};
@@ -173,10 +173,12 @@ pub(crate) fn file_entry_flags<M: Machine>(mapping: &Mapping<M>) -> PageFlags {
     zygote::entry_flags(mapping)
 }
 
-/// Follows a fault that filled an empty entry, with the table still locked. Plain: nothing.
+/// Follows a fault that has made a new entry, with the table still locked. Plain: nothing.
 #[inline(always)]
-pub(crate) fn after_fill<M: Machine>(fault: &Fault<M>, table: &mut LockedLeaf<M>) {
-    shared_tables::count_fill(fault, table);
+pub(crate) fn after_fill<M: Machine>(fault: &Fault<M>, table: &mut LockedLeaf<M>, filled: Filled) {
+    if filled == Filled::EmptyEntry {
+        shared_tables::count_fill(fault, table);
+    }
 }
 
 /// Follows a fault that was admitted, once its table is unlocked. Plain: nothing.

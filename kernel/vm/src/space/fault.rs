@@ -131,6 +131,14 @@ fn allows(pte: Pte, access: Rights) -> bool {
     matches!(pte, Pte::Page { rights, .. } if rights.contains(access))
 }
 
+/// What a fault has put a new entry in the place of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Filled {
+    EmptyEntry,
+    /// A read-only page, which it has copied.
+    CopyOnWrite,
+}
+
 /// A faulting access that its mapping allows.
 pub(crate) struct Fault<'a, M: Machine> {
     pub space: &'a Space<M>,
@@ -169,14 +177,14 @@ impl<M: Machine> Fault<'_, M> {
                     }
                     Some(_) => return Ok(Progress::Refused(FaultError::Bus)),
                 }
-                mechanisms::after_fill(self, table);
+                mechanisms::after_fill(self, table, Filled::EmptyEntry);
             }
         }
         Ok(Progress::Served)
     }
 
     /// The rights that the mapping gives an entry.
-    fn rights(&self) -> Rights {
+    pub fn rights(&self) -> Rights {
         with_implied_read(self.mapping.rights)
     }
 
@@ -279,6 +287,7 @@ impl<M: Machine> Fault<'_, M> {
         table.remove(self.page, &mut invalidation);
         invalidation.finish();
         table.fill(self.page, Page::new(copy, self.rights()));
+        mechanisms::after_fill(self, table, Filled::CopyOnWrite);
         Ok(())
     }
 }

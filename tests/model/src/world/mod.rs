@@ -104,7 +104,7 @@ impl<P: Processor> Driver<P> {
         let files: Vec<_> = (0..FILES).map(file).collect();
         files.iter().for_each(|file| file.set_len(FILE_PAGES as u64 * PAGE));
         let mut checker = Checker::new();
-        checker.has_swap = evictor.is_some();
+        checker.may_copy_early = evictor.is_some();
         checker.reference.objects.files = vec![vec![0; FILE_PAGES]; FILES];
         let handles = Handles { spaces: BTreeMap::new(), files, dvmt: dvmt::Handles::new() };
         let mut driver = Self {
