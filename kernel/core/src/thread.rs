@@ -104,6 +104,7 @@ impl NewThread {
 }
 
 impl Thread {
+    /// Returns a thread that is on no queue yet, and may run on the CPUs of `affinity`.
     pub(crate) fn new(affinity: CpuSet, execution: Execution) -> Arc<Self> {
         Arc::new_cyclic(|this: &Weak<Self>| Self {
             state: AtomicU8::new(ACTIVE),
@@ -199,6 +200,7 @@ impl Thread {
         true
     }
 
+    /// True if `cpu` is in the thread's affinity mask.
     #[inline]
     pub(crate) fn may_run_on(&self, cpu: usize) -> bool {
         self.affinity.lock().contains(cpu)
