@@ -8,7 +8,7 @@
 //!
 //! - One reader-writer lock guards the layout. Faults share it, and only add to the tables. A call
 //!   that changes the mappings holds it alone.
-//! - Such a call is an [`Edit`], which does everything that can fail before it changes anything.
+//! - Such a call is an [`Edit`](edit::Edit), which does everything that can fail before it changes anything.
 //!
 //! Start with `fault`, then read `edit`, and then any of the calls.
 

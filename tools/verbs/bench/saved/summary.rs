@@ -81,7 +81,7 @@ pub fn text(run: &Run) -> String {
     let all = sections.iter().flat_map(|(_, rows)| rows.iter().cloned());
     let table = aligned(&Vec::from_iter([header].into_iter().chain(all)));
     let mut lines = table.split_inclusive('\n');
-    let mut text = format!("Each mechanism, on against off  [{origin}: {machine}]\n\n");
+    let mut text = format!("Each mechanism, on against off\n[{origin}: {machine}]\n\n");
     text.extend(lines.next());
     for (section, rows) in &sections {
         text += &format!("{}: {}\n", section.title, section.does);
