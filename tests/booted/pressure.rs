@@ -43,6 +43,18 @@ pub fn add(suite: &mut Suite) {
         let command = program("--mem 32M --swap ram:96M", "swapped");
         command.args(["locked_pages_are_never_evicted"]).succeeds().passes_tap();
     });
+    for case in [
+        "forked_readers_read_a_page_once_and_keep_sharing_it",
+        "shared_memory_can_be_larger_than_ram",
+        "a_swapped_file_can_be_read_written_cut_and_punched",
+        "reading_ahead_serves_threads_on_alternate_pages",
+    ] {
+        // The delay lets a second thread fault on a page while the first is reading it.
+        let options = "--mem 32M --swap ram:96M --set swap_delay_us=50";
+        suite.test(format!("pressure::{case}"), move || {
+            program(options, "swapped").args([case]).succeeds().passes_tap();
+        });
+    }
     suite.test("pressure::limits_and_bombs", || {
         program("--mem 32M", "limits").succeeds().passes_tap();
     });

@@ -144,6 +144,8 @@ settings! {
         "the least that a process must have mapped to make reservations";
     WatermarkPermille "watermark_permille" AtBoot Number { default: 10, min: 1, max: 200 },
         "the share of memory between one watermark and the next";
+    SwapCache "swap_cache" AnyTime Choice(On "on", Off "off"), "processes that share a swapped page read it once, and go on sharing it";
+    SwapFiles "swap_files" AnyTime Choice(On "on", Off "off"), "swap out the pages of files and of shared memory too";
     SwapReadAhead "swap_readahead" AnyTime Number { default: 16, min: 1, max: 64 },
         "the most pages that one fault reads from swap";
     SwapRamMib "swap_ram_mib" AtBoot Number { default: 0, min: 0, max: 65_536 },

@@ -83,6 +83,16 @@ impl Machine for Kernel {
         reclaim::NOTICES.wake_all();
     }
 
+    fn await_swap_read(is_over: impl Fn() -> bool) -> bool {
+        // The reader has a deadline of its own, and no signal ends its wait either.
+        _ = reclaim::READS.wait_through_interrupts(time::NEVER, || is_over().then_some(()));
+        true
+    }
+
+    fn swap_read_ended() {
+        reclaim::READS.wake_all();
+    }
+
     #[inline]
     fn count_for_thread(counter: Counter, events: u64) {
         switch::count(counter, events);

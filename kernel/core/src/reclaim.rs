@@ -7,16 +7,19 @@
 //! go on takes a *ticket* and sleeps. Serving a ticket is *direct reclaim*, which may interrupt other
 //! CPUs in order to be quick. One round of it answers every ticket that was taken before it began.
 
+use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use pagoda_abi::settings::Setting;
+use pagoda_hal::{VirtAddr, VirtRange};
 use pagoda_vm::{Eviction, Evictor, Pressure};
 
 use crate::machine::cpu_count;
+use crate::sync::Lock;
 use crate::thread::{NewThread, Start};
 use crate::time::{self, MICROSECOND, MILLISECOND};
-use crate::{Kernel, WaitError, WaitQueue, frames, sched, settings, vm, wait};
+use crate::{Kernel, Space, WaitError, WaitQueue, frames, sched, settings, vm, wait};
 
 /// How long background eviction rests after it has found nothing to evict.
 const REST: u64 = 100 * MILLISECOND;
@@ -42,6 +45,19 @@ static HELPED: AtomicU64 = AtomicU64::new(0);
 static ANSWERS: WaitQueue = WaitQueue::new();
 /// Woken when a token's owner may have been asked for victims.
 pub static NOTICES: WaitQueue = WaitQueue::new();
+/// Woken when a read from swap ends, for the threads that need the same pages.
+pub(crate) static READS: WaitQueue = WaitQueue::new();
+
+/// A call of [`page_out`], on its way to the thread and back.
+enum Request {
+    None,
+    Posted(Arc<Space>, VirtRange),
+    Answered(VirtAddr),
+    /// The thread has ended, for power-off.
+    Closed,
+}
+
+static REQUEST: Lock<Request> = Lock::new(Request::None);
 
 /// Starts the thread. Without an `evictor` there is no swap, and it only takes back spare frames.
 pub fn start(evictor: Option<Evictor<Kernel>>) -> pagoda_vm::Result<()> {
@@ -95,8 +111,42 @@ pub fn wait_for_memory() -> Result<bool, WaitError> {
         .wait_until(None, || (SERVED.load(SeqCst) >= ticket).then(|| HELPED.load(SeqCst) >= ticket))
 }
 
+/// Has the thread swap out the first pages of `range`, as [`Evictor::page_out`] does, and returns the
+/// address to go on from. One thread may call it at a time, with no spin lock held.
+pub fn page_out(space: &Arc<Space>, range: VirtRange) -> VirtAddr {
+    if RESTING_UNTIL.load(Relaxed) == NO_SWAP {
+        return range.end;
+    }
+    match &mut *REQUEST.lock() {
+        Request::Closed => return range.end,
+        request => *request = Request::Posted(space.clone(), range),
+    }
+    WORK.wake_all();
+    let answer = || match *REQUEST.lock() {
+        Request::None | Request::Posted(..) => None,
+        Request::Answered(next) => Some(next),
+        Request::Closed => Some(range.end),
+    };
+    ANSWERS.wait_through_interrupts(time::NEVER, answer).expect("the wait has no deadline")
+}
+
+fn serve_request(evictor: &mut Evictor<Kernel>) {
+    let mut request = REQUEST.lock();
+    let Request::Posted(space, range) = &*request else { return };
+    let (space, range) = (space.clone(), *range);
+    *request = Request::None;
+    drop(request);
+    let next = evictor.page_out(&space, range);
+    // The caller's handle must be the last, since only that is freed with preemption points.
+    drop(space);
+    *REQUEST.lock() = Request::Answered(next);
+    ANSWERS.wake_all();
+}
+
 fn is_called_for() -> bool {
-    TICKETS.load(SeqCst) > SERVED.load(SeqCst) || STOPPING.load(SeqCst)
+    TICKETS.load(SeqCst) > SERVED.load(SeqCst)
+        || matches!(*REQUEST.lock(), Request::Posted(..))
+        || STOPPING.load(SeqCst)
 }
 
 /// Nothing interrupts this thread, so only a deadline ends one of its waits early.
@@ -113,6 +163,7 @@ fn run(mut evictor: Option<Evictor<Kernel>>) {
                 SERVED.store(ticket, SeqCst);
                 ANSWERS.wake_all();
             }
+            evictor.iter_mut().for_each(serve_request);
             let due = eviction_is_due(Pressure::BelowHigh) && !STOPPING.load(SeqCst);
             let Some(evictor) = evictor.as_mut().filter(|_| due) else { break };
             evict_in_background(evictor);
@@ -120,6 +171,8 @@ fn run(mut evictor: Option<Evictor<Kernel>>) {
         }
         NUDGED.store(false, SeqCst);
     }
+    *REQUEST.lock() = Request::Closed;
+    ANSWERS.wake_all();
 }
 
 fn after_an_epoch() -> Option<u64> {

@@ -26,6 +26,15 @@ pub trait Machine: Platform {
     /// Wakes the threads that wait to hear what the kernel wants of their pagers.
     fn wake_user_pagers() {}
 
+    /// Sleeps until `is_over`, which becomes true before a call of [`Machine::swap_read_ended`]. It may
+    /// return early. A machine that cannot sleep returns false at once.
+    fn await_swap_read(_is_over: impl Fn() -> bool) -> bool {
+        false
+    }
+
+    /// Wakes the threads in [`Machine::await_swap_read`].
+    fn swap_read_ended() {}
+
     /// Lets the kernel charge the running thread with what [`Space::count`](crate::Space::count)
     /// counts.
     #[inline]

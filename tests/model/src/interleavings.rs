@@ -229,10 +229,10 @@ fn s5_a_write_lands_before_the_snapshot_or_not_in_it() {
 fn s4_a_fault_meets_a_truncation() {
     explore("fault_around=1", || {
         let file = Object::file("file").unwrap();
-        file.set_len(PAGE_SIZE as u64);
+        file.set_len(PAGE_SIZE as u64).unwrap();
         let space = mapped(Mapping::private(file.clone(), 0, RW));
         let other = space.clone();
-        race(|| file.set_len(0), move || read(&other, A));
+        race(|| file.set_len(0).unwrap(), move || read(&other, A));
         assert_eq!(alone(1, || read(&space, A)), None);
     });
 }

@@ -185,6 +185,10 @@ pub enum Op {
     Evict {
         urgent: bool,
     },
+    /// One step of the evictor among the pages of files, which other CPUs may write meanwhile.
+    EvictFiles,
+    /// Swaps pages out now, as `MADV_PAGEOUT` does.
+    PageOut(At, usize),
     /// Clears accessed bits, as `MADV_COLD` does.
     Age(At, usize),
     Reclaim,

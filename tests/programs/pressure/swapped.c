@@ -1,9 +1,11 @@
 /* Cases for a small machine that has more swap than RAM. Give one case's name. */
 #include "../check.h"
 #include <sys/resource.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <sys/sysinfo.h>
 
-enum { GROUP = 8, GROUPS = 256 };
+enum { GROUP = 8, GROUPS = 256, PAGEOUT = 21 };
 
 static long total_pages;
 
@@ -65,7 +67,102 @@ static void locked_pages_are_never_evicted(void) {
     CHECK(after.ru_majflt > before.ru_majflt);
 }
 
+static void stamp(char *memory, long pages) {
+    for (long page = 0; page < pages; page++) *(long *)(memory + page * PAGE + 8) = ~page;
+}
+
+static int is_stamped(char *memory, long pages) {
+    for (long page = 0; page < pages; page++)
+        if (*(volatile long *)(memory + page * PAGE + 8) != ~page) return 0;
+    return 1;
+}
+
+static long swap_used(void) {
+    struct sysinfo info;
+    CHECK(!sysinfo(&info));
+    return (long long)(info.totalswap - info.freeswap) * info.mem_unit / PAGE;
+}
+
+/* Each reader writes under every table, so that it has tables of its own, and then stays alive. */
+static void forked_readers_read_a_page_once_and_keep_sharing_it(void) {
+    enum { READERS = 8 };
+    long pages = total_pages / 4;
+    char *memory = map(pages, ANON), byte;
+    stamp(memory, pages);
+    CHECK(!madvise(memory, pages * PAGE, PAGEOUT) && !resident(memory, pages));
+    long before = vmstat("pswpin"), slots = swap_used();
+    int done[2], leave[2];
+    CHECK(!pipe(done) && !pipe(leave));
+    pid_t readers[READERS];
+    for (int reader = 0; reader < READERS; reader++)
+        readers[reader] = CHILD({
+            for (long page = 0; page < pages; page += 512) memory[page * PAGE] = 1;
+            CHECK(is_stamped(memory, pages) && write(done[1], "", 1) == 1 && read(leave[0], &byte, 1) == 1);
+            CHECK(!madvise(memory, pages * PAGE, PAGEOUT) && swap_used() < slots + pages / 8);
+        });
+    for (int reader = 0; reader < READERS; reader++) CHECK(read(done[0], &byte, 1) == 1);
+    CHECK(vmstat("pswpin") - before < pages + pages / 8);
+    CHECK(write(leave[1], memory, READERS) == READERS);
+    for (int reader = 0; reader < READERS; reader++) EXITS(0, readers[reader]);
+}
+
+static void shared_memory_can_be_larger_than_ram(void) {
+    long pages = total_pages * 5 / 4;
+    int file = memfd_create("large", 0);
+    CHECK(file >= 0 && !ftruncate(file, pages * PAGE));
+    char *both[] = {map(pages, MAP_SHARED | MAP_ANONYMOUS), mmap(0, pages * PAGE, RW, MAP_SHARED, file, 0)};
+    for (int at = 0; at < 2; at++) {
+        EXITS(0, CHILD(stamp(both[at], pages)));
+        CHECK(is_stamped(both[at], pages) && !munmap(both[at], pages * PAGE));
+    }
+    for (long page = 0, word; page < pages; page += 7)
+        CHECK(pread(file, &word, sizeof word, page * PAGE + 8) == sizeof word && word == ~page);
+    CHECK(!close(file) && swap_used() < total_pages / 2);
+}
+
+/* Every call that reaches a file's bytes finds them in swap. */
+static void a_swapped_file_can_be_read_written_cut_and_punched(void) {
+    enum { PAGES = 8 };
+    static char expected[PAGES * PAGE], found[PAGES * PAGE];
+    int file = memfd_create("small", 0), copy = memfd_create("copy", 0);
+    memset(expected, 7, sizeof expected);
+    CHECK(write(file, expected, sizeof expected) == sizeof expected);
+    char *memory = mmap(0, sizeof expected, RW, MAP_SHARED, file, 0);
+    CHECK(memory[0] == 7 && !madvise(memory, sizeof expected, PAGEOUT) && !resident(memory, PAGES));
+    struct stat status;
+    CHECK(!fstat(file, &status) && status.st_blocks == PAGES * PAGE / 512);
+
+    CHECK(!ftruncate(file, 6 * PAGE + 100) && !ftruncate(file, PAGES * PAGE));
+    memset(expected + 6 * PAGE + 100, 0, 2 * PAGE - 100);
+    CHECK(!fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 2 * PAGE + 5, 2 * PAGE));
+    memset(expected + 2 * PAGE + 5, 0, 2 * PAGE);
+    CHECK(pwrite(file, "x", 1, 9) == 1);
+    expected[9] = 'x';
+    CHECK(sendfile(copy, file, &(off_t){0}, sizeof expected) == sizeof expected);
+    CHECK(pread(copy, found, sizeof found, 0) == sizeof found && !memcmp(found, expected, sizeof found));
+}
+
+static char *interleaved;
+enum { INTERLEAVED_PAGES = 2048 };
+
+static void *read_alternate_pages(void *first) {
+    for (long page = (long)first; page < INTERLEAVED_PAGES; page += 2)
+        CHECK(*(volatile long *)(interleaved + page * PAGE + 8) == ~page);
+    return 0;
+}
+
+static void reading_ahead_serves_threads_on_alternate_pages(void) {
+    stamp(interleaved = map(INTERLEAVED_PAGES, ANON), INTERLEAVED_PAGES);
+    CHECK(!madvise(interleaved, INTERLEAVED_PAGES * PAGE, PAGEOUT) && !resident(interleaved, INTERLEAVED_PAGES));
+    long before = vmstat("pgmajfault");
+    pthread_t even = start_thread(read_alternate_pages, 0), odd = start_thread(read_alternate_pages, (void *)1);
+    join(even), join(odd);
+    CHECK(vmstat("pgmajfault") - before < INTERLEAVED_PAGES / 5);
+}
+
 static const struct test_case cases[] = {
+    CASE(forked_readers_read_a_page_once_and_keep_sharing_it), CASE(shared_memory_can_be_larger_than_ram),
+    CASE(a_swapped_file_can_be_read_written_cut_and_punched), CASE(reading_ahead_serves_threads_on_alternate_pages),
     CASE(a_swapped_page_ends_its_reservation), CASE(calls_wait_for_eviction), CASE(locked_pages_are_never_evicted),
 };
 

@@ -13,6 +13,8 @@ const MECHANISMS: &[(Option<Setting>, &[Counter])] = {
     &[
         (None, &[CowCopies, FileFaults, PagesEvicted, MajorFaults]),
         (Some(Setting::Shootdown), &[ShootdownsLazy]),
+        (Some(Setting::SwapCache), &[SwapCacheHits]),
+        (Some(Setting::SwapFiles), &[FilePagesUnmapped, FilePagesEvicted]),
         (Some(Setting::Fork), &[TablesShared, TablesUnshared]),
         (Some(Setting::TlbShare), &[GroupsFounded, GroupsLeft]),
         (Some(Setting::Dvmt), &[DvmtUpcalls, IpcCalls, DvmtInserts, DvmtSwapIns]),

@@ -108,7 +108,7 @@ fn read_file(file: &Object, offset: u64, len: usize) -> Result<Vec<u8>> {
     while done < len {
         let at = offset + done as u64;
         let part = (len - done).min((PAGE - at % PAGE) as usize);
-        if let Some(page) = file.page(at / PAGE) {
+        if let Some(page) = file.page(at / PAGE)? {
             page.read((at % PAGE) as usize, &mut bytes[done..done + part]);
         }
         done += part;

@@ -91,7 +91,7 @@ fn pagemap_entry(space: &Space, address: VirtAddr) -> u64 {
         Pte::Swapped(slot) => SWAPPED | u64::from(slot.0) << SWAP_OFFSET_SHIFT,
         Pte::Page { frame, .. } => {
             let objects_own = space.mapping_from(address).and_then(|(_, mapping)| {
-                mapping.object_page(address).and_then(|(object, index)| object.page(index))
+                mapping.object_page(address).and_then(|(object, index)| object.resident_page(index))
             });
             let shared = objects_own.is_some_and(|page| page.pfn() == frame);
             PRESENT | frame.0 as u64 | if shared { FILE_OR_SHARED } else { 0 }

@@ -9,7 +9,7 @@ use core::ops::Range;
 use pagoda_core::sync::Lock;
 use pagoda_core::{Kernel, Object, time};
 use pagoda_hal::PAGE_SIZE;
-use pagoda_vm::Quota;
+use pagoda_vm::{Error, Quota};
 
 use super::buffers::Buffers;
 use super::inode::{Content, FileSystem, Inode};
@@ -56,6 +56,12 @@ pub fn path_of(object: &Object) -> Result<Vec<u8>> {
     }
 }
 
+/// What a program is told when a page cannot be had for writing: the file system is full, unless the
+/// swap device has failed.
+fn write_error(error: Error) -> Errno {
+    if error == Error::Io { Errno::EIO } else { Errno::ENOSPC }
+}
+
 impl RamFile {
     /// Makes an empty file. `/proc/PID/maps` shows `label` for it once it has no name.
     pub fn create(label: &[u8], permissions: u32) -> Result<Arc<Inode>> {
@@ -71,9 +77,11 @@ impl RamFile {
     /// Reads from `offset` until `buffers` is full or the file ends. A hole reads as zeros.
     pub fn read(&self, buffers: &mut Buffers, offset: u64) -> Result<()> {
         buffers.limit(self.object.len().saturating_sub(offset));
-        buffers.by_page(offset, |buffers, index, part| match self.object.page(index) {
-            Some(frame) => buffers.copy_reader_to_user(frame.reader(part)),
-            None => buffers.copy_to_user(&ZERO_PAGE[part]),
+        buffers.by_page(offset, |buffers, index, part| {
+            match retry_allocation(buffers.task, || self.object.page(index))? {
+                Some(frame) => buffers.copy_reader_to_user(frame.reader(part)),
+                None => buffers.copy_to_user(&ZERO_PAGE[part]),
+            }
         })
     }
 
@@ -89,7 +97,7 @@ impl RamFile {
         buffers.limit(MAX_LEN - *offset);
         let outcome = buffers.by_page(*offset, |buffers, index, part| {
             let page = retry_allocation(buffers.task, || self.object.page_or_zeroed(index));
-            buffers.copy_writer_from_user(page.or(Err(Errno::ENOSPC))?.writer(part))
+            buffers.copy_writer_from_user(page.map_err(write_error)?.writer(part))
         });
         if buffers.done() > 0 {
             self.object.grow(*offset + buffers.done() as u64);
@@ -111,10 +119,10 @@ impl RamFile {
         }
         let _guard = self.writing.lock(task)?;
         for index in bytes.start / PAGE_SIZE as u64..bytes.end.div_ceil(PAGE_SIZE as u64) {
-            if retry_allocation(task, || self.object.page_or_zeroed(index)).is_err() {
+            if let Err(error) = retry_allocation(task, || self.object.page_or_zeroed(index)) {
                 // Setting the same length frees the pages that were allocated past the end.
-                self.object.set_len(self.object.len());
-                return Err(Errno::ENOSPC);
+                self.object.set_len(self.object.len())?;
+                return Err(write_error(error));
             }
             pagoda_core::sched::preempt();
         }
@@ -125,8 +133,7 @@ impl RamFile {
     /// Sets the file's length, and frees the pages beyond it.
     pub fn truncate(&self, task: &mut dyn Caller, len: u64) -> Result<()> {
         let _guard = self.writing.lock(task)?;
-        self.object.set_len(len);
-        Ok(())
+        Ok(self.object.set_len(len)?)
     }
 }
 
@@ -141,7 +148,7 @@ impl Drop for RamFile {
     }
 }
 
-/// What the RAM files and their names take, as `statfs` counts it.
+/// What the RAM files and their names take of memory.
 pub fn ram_file_pages() -> usize {
-    (QUOTA.limit::<Kernel>() - QUOTA.left::<Kernel>()) / PAGE_SIZE
+    QUOTA.in_memory() / PAGE_SIZE
 }

@@ -48,7 +48,7 @@ impl From<&Inode> for Statx {
         let time = |Timestamp { seconds, nanos }| StatxTime { seconds, nanos, reserved: 0 };
         let metadata = inode.current_metadata().clone();
         let (pages, device) = match &inode.content {
-            Content::File(file) => (file.object.resident_pages(), 0),
+            Content::File(file) => (file.object.stored_pages(), 0),
             Content::Device(device) => (0, *device as u32),
             Content::Terminal(terminal) => (0, TERMINALS_MAJOR << 8 | terminal.number()),
             _ => (0, 0),

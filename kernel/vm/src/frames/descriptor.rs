@@ -34,6 +34,8 @@ pub(crate) struct Descriptor {
     state: AtomicU8,
     /// For a file's page: instruction caches have been told, and the kernel has not written since.
     pub code_published: AtomicBool,
+    /// For a file's page: its object has handed it out since the evictor last looked.
+    pub(super) used: AtomicBool,
     /// For a `SwapCopy`, which is on no list, its slot.
     pub(super) next: AtomicU32,
     previous: AtomicU32,

@@ -5,11 +5,12 @@ use core::mem::ManuallyDrop;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use pagoda_abi::settings::choice::SwapCache;
 use pagoda_hal::{Mmu, PAGE_SIZE, Pfn, SwapSlot};
 
 use super::Pressure;
 use super::descriptor::{Descriptor, State};
-use crate::pageout::Slot;
+use crate::pageout::{Slot, attached};
 use crate::{Machine, Result, shortage};
 
 /// A count that gets this high stays high, and its frame is never freed. The zero page's can.
@@ -126,18 +127,47 @@ impl<M: Machine> Frame<M> {
     /// place, call [`Frame::claim_for_writing`].
     #[inline]
     pub(crate) fn is_exclusive(&self) -> bool {
-        self.descriptor().references.load(Acquire) == 1 && self.is_swappable()
+        self.references() == 1 && self.is_swappable()
     }
 
     /// Returns true for an anonymous page with no other reference, which may then be written in
     /// place. Its copy in swap, if any, is given up.
     #[inline]
     pub(crate) fn claim_for_writing(&self) -> bool {
-        let exclusive = self.is_exclusive();
-        if exclusive {
-            self.forget_swap_copy();
-        }
-        exclusive
+        self.is_exclusive() && self.forget_swap_copy_if(|| self.references() == 1)
+    }
+
+    /// How many handles and table entries refer to the frame. Another CPU can raise a count of 1 only
+    /// through whatever holds that reference, or through the swap cache.
+    #[inline]
+    pub(crate) fn references(&self) -> u32 {
+        self.descriptor().references.load(Acquire)
+    }
+
+    /// Makes another handle to a frame, unless its last has just been dropped.
+    ///
+    /// # Safety
+    /// The frame has had a handle, and is not given back to the allocator before this returns.
+    pub(crate) unsafe fn upgrade(pfn: Pfn) -> Option<Self> {
+        let add = |count| (count > 0).then(|| count + u32::from(count < SATURATED));
+        let added = M::frames().descriptors[pfn].references.fetch_update(Acquire, Relaxed, add);
+        added.ok().map(|_| Self(pfn, PhantomData))
+    }
+
+    /// Notes that a file's page is being handed out. Its object is locked.
+    #[inline]
+    pub(crate) fn note_used(&self) {
+        self.descriptor().used.store(true, Relaxed);
+    }
+
+    /// True if a file's page has been handed out since [`Frame::take_used`]. Its object is locked.
+    pub(crate) fn was_used(&self) -> bool {
+        self.descriptor().used.load(Relaxed)
+    }
+
+    /// Returns [`Frame::was_used`], and makes that false.
+    pub(crate) fn take_used(&self) -> bool {
+        self.descriptor().used.swap(false, Relaxed)
     }
 
     #[inline]
@@ -156,18 +186,31 @@ impl<M: Machine> Frame<M> {
     /// it, and no entry may allow writing to the frame.
     pub(crate) fn set_swap_copy(&self, slot: Slot<M>) {
         if self.swap_slot().is_none() {
-            self.descriptor().next.store(slot.into_raw().0, Relaxed);
+            let slot = slot.into_raw();
+            self.descriptor().next.store(slot.0, Relaxed);
             self.descriptor().set_state(State::SwapCopy);
+            if M::settings().is(SwapCache::On) {
+                attached::<M>().cache.insert(slot, self.0);
+            }
         }
     }
 
+    /// Gives up the frame's slot, if it has one, and takes the frame out of the swap cache. Returns
+    /// false, with nothing changed, unless `condition` holds while no lookup can find the frame (C2).
     #[inline]
-    fn forget_swap_copy(&self) {
-        if let Some(slot) = self.swap_slot() {
+    fn forget_swap_copy_if(&self, condition: impl FnOnce() -> bool) -> bool {
+        self.swap_slot().is_none_or(|slot| self.leave_swap_cache(slot, condition))
+    }
+
+    #[cold]
+    fn leave_swap_cache(&self, slot: SwapSlot, condition: impl FnOnce() -> bool) -> bool {
+        let has_left = attached::<M>().cache.remove_if(slot, self.0, condition);
+        if has_left {
             self.descriptor().set_state(State::Taken);
             // SAFETY: the reference from `set_swap_copy`, which the frame's state no longer claims.
             drop(unsafe { Slot::<M>::from_raw(slot) });
         }
+        has_left
     }
 
     /// Makes instruction fetches see the frame's bytes. It is called before the frame is mapped
@@ -204,7 +247,7 @@ impl<M: Machine> Drop for Frame<M> {
         if references >= SATURATED {
             self.saturate();
         } else if references == 1 {
-            self.forget_swap_copy();
+            self.forget_swap_copy_if(|| true);
             // SAFETY: that was the last reference.
             unsafe { M::frames().give(self.0, 0) };
         }

@@ -189,8 +189,9 @@ impl<M: Machine> Frames<M> {
         self.shortages.load(Relaxed)
     }
 
+    /// Counts an allocation that is refused, and returns its error.
     #[cold]
-    fn refuse(&self) -> Error {
+    pub(crate) fn refuse(&self) -> Error {
         self.shortages.fetch_add(1, Relaxed);
         Error::OutOfMemory
     }

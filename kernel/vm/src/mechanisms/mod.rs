@@ -30,7 +30,7 @@ use pagoda_base::Settings;
 use pagoda_hal::{Domain, PageFlags, Pfn, VirtAddr, VirtRange};
 
 use crate::frames::{FrameTuning, Unfilled};
-use crate::pageout::{SoleEvictor, TwoLists, evict_tables};
+use crate::pageout::{OrdinaryEvictor, SoleEvictor, TwoLists, evict_tables};
 use crate::space::{Fault, Filled, Layout, LockedSpace, Scope};
 use crate::table::{LinkedLeaf, LockedLeaf};
 use crate::tlb::{Context, Invalidation};
@@ -257,19 +257,19 @@ pub(crate) fn on_tick<M: Machine>(vm: &Vm<M>) {
 /// TLB entries that no table stands for. No lock is held. Plain: there are none.
 pub(crate) fn after_cut<M: Machine>(object: &Object<M>) {
     lazy_shootdown::after_cut(object);
-    zygote::after_cut(object);
+    zygote::flush_if_global(object, Counter::IpiTruncate);
 }
 
 // ── Eviction. No lock is held, but for a table's where one is passed. ──
 
-/// Evicts one batch of any kind of page. Plain: [`evict_mapped`].
+/// Evicts one batch of any kind of page. Plain: an `ordinary` one.
 pub(crate) fn evict<M: Machine>(
-    sole: &mut SoleEvictor,
+    ordinary: &mut OrdinaryEvictor<M>,
     state: &mut EvictorState,
     urgent: bool,
     clock: fn() -> u64,
 ) -> Eviction {
-    state.dvmt.evict::<M>(urgent, clock, || evict_mapped::<M>(sole, urgent))
+    state.dvmt.evict::<M>(urgent, clock, || ordinary.evict(urgent))
 }
 
 /// Evicts one batch of the pages of ordinary mappings. This is where a replacement policy is chosen.
@@ -286,6 +286,12 @@ pub(crate) fn after_deactivate<M: Machine>(table: &mut LockedLeaf<M>) {
 /// True if eviction should wait for the CPUs that lag, and not interrupt them. Plain: false.
 pub(crate) fn eviction_can_wait<M: Machine>(urgent: bool) -> bool {
     lazy_eviction::can_wait::<M>(urgent)
+}
+
+/// Precedes the exchange of some of an object's pages for swap slots. No table maps them, and it removes
+/// the TLB entries that no table stands for. Plain: there are none.
+pub(crate) fn before_object_page_out<M: Machine>(object: &Object<M>) {
+    zygote::flush_if_global(object, Counter::IpiZygote);
 }
 
 /// Follows the exchange of `page` for a swap slot. Plain: nothing.

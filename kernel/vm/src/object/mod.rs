@@ -5,8 +5,10 @@
 //! truncation returns, no CPU can reach a page that was cut off. The *reverse map* makes that
 //! possible, by listing the leaf tables that may map each page.
 
+mod contents;
 mod quota;
 mod reverse_map;
+mod swap;
 mod writers;
 
 use alloc::boxed::Box;
@@ -17,21 +19,25 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_base::preemption::Pacer;
-use pagoda_base::sync::Lock;
+use pagoda_base::sync::{Lock, SpinMutexGuard};
 use pagoda_hal::{LEAF_ENTRIES, PAGE_SIZE};
 
-use crate::frames::State;
 use crate::mechanisms::{self, ObjectState};
-use crate::{Error, Frame, Machine, Result, headroom};
+use crate::{Error, Frame, Machine, Result, headroom, shortage};
+use contents::Contents;
 pub use quota::{Charge, Quota};
 use reverse_map::ReverseMap;
 pub(crate) use reverse_map::WindowKey;
+pub(crate) use swap::{ClockHand, ObjectList};
 use writers::Writers;
 pub use writers::{WriteAccess, WriteDenial};
 
 const PAGE: u64 = PAGE_SIZE as u64;
 
 /// A sparse array of pages, with a length in bytes.
+///
+/// A method that returns a `Result` may have to read a page from swap, and so may sleep. Its caller
+/// holds no spin lock, and gets [`Error::Io`] if the device fails.
 pub struct Object<M: Machine> {
     id: u64,
     name: Box<str>,
@@ -41,12 +47,6 @@ pub struct Object<M: Machine> {
     pub(crate) mechanisms: ObjectState<M>,
 }
 
-struct Contents<M: Machine> {
-    len: u64,
-    pages: BTreeMap<u64, Frame<M>>,
-    charge: Option<Charge>,
-}
-
 /// Pages that have left an object, and so must leave every table.
 pub(crate) struct Cut {
     pub pages: Range<u64>,
@@ -54,50 +54,33 @@ pub(crate) struct Cut {
     pub takes_copies: bool,
 }
 
-impl<M: Machine> Contents<M> {
-    /// Zeroes `bytes`, which lie within one page, unless that page is a hole.
-    fn zero(&self, bytes: Range<u64>) {
-        if let Some(page) = self.pages.get(&(bytes.start / PAGE)).filter(|_| !bytes.is_empty()) {
-            let (start, len) = ((bytes.start % PAGE) as usize, (bytes.end - bytes.start) as usize);
-            page.writer(start..start + len).fill(0);
-        }
-    }
-
-    fn page_or_insert(&mut self, index: u64, zeroed: Frame<M>) -> Frame<M> {
-        zeroed.descriptor().set_state(State::FilePage);
-        zeroed.descriptor().code_published.store(false, Relaxed);
-        let page = self.pages.entry(index).or_insert(zeroed).clone();
-        self.update_charge();
-        page
-    }
-
-    fn update_charge(&mut self) {
-        self.charge.iter_mut().for_each(|charge| charge.set(self.pages.len() * PAGE_SIZE));
-    }
-
-    fn has_room(&self) -> bool {
-        self.charge.as_ref().is_none_or(Charge::can_grow_by_a_page::<M>)
-    }
+/// What a fault finds in an object.
+pub(crate) enum PageToMap<M: Machine> {
+    Resident(Frame<M>),
+    Swapped,
+    /// The page is past the end, or is a hole that the quota leaves no room to fill.
+    None,
 }
 
 impl<M: Machine> Object<M> {
-    /// An empty object. `name` is what `/proc/PID/maps` shows.
+    /// Returns an empty object. `name` is what `/proc/PID/maps` shows.
     pub fn file(name: &str) -> Result<Arc<Self>> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        headroom::<M>()?;
-        Ok(Arc::new(Self {
-            id: NEXT_ID.fetch_add(1, Relaxed),
-            name: name.into(),
-            writers: Writers::default(),
-            contents: Lock::new(Contents { len: 0, pages: BTreeMap::new(), charge: None }),
-            reverse_map: ReverseMap::new(),
-            mechanisms: ObjectState::new(),
-        }))
+        Self::new(name, None, Writers::default())
     }
 
-    /// An empty object whose pages count against `quota`.
-    pub fn with_quota(name: &str, quota: &'static Quota) -> Result<Arc<Self>> {
-        Self::file(name).inspect(|object| object.contents.lock().charge = Some(quota.charge(0)))
+    fn new(name: &str, quota: Option<&'static Quota>, writers: Writers) -> Result<Arc<Self>> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        headroom::<M>()?;
+        let object = Arc::new(Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            name: name.into(),
+            writers,
+            contents: Lock::new(Contents::new(quota)),
+            reverse_map: ReverseMap::new(),
+            mechanisms: ObjectState::new(),
+        });
+        M::vm().swap.get().inspect(|swap| swap.objects.add(&object));
+        Ok(object)
     }
 
     /// A number that no other object has had.
@@ -120,29 +103,56 @@ impl<M: Machine> Object<M> {
         self.len() == 0
     }
 
-    /// How many of its pages are not holes.
-    pub fn resident_pages(&self) -> usize {
-        self.contents.lock().pages.len()
+    /// How many of its pages are not holes, whether they are in memory or in swap.
+    pub fn stored_pages(&self) -> usize {
+        let contents = self.contents.lock();
+        contents.pages.len() + contents.swapped.len()
+    }
+
+    /// Returns page `index` if it is in memory. It never sleeps.
+    pub fn resident_page(&self, index: u64) -> Option<Frame<M>> {
+        self.contents.lock().use_page(index).cloned()
+    }
+
+    /// Takes the lock at a moment when none of the pages `indexes` is in swap.
+    #[inline]
+    fn lock_with_resident(&self, indexes: &[u64]) -> Result<SpinMutexGuard<'_, Contents<M>>> {
+        loop {
+            let contents = self.contents.lock();
+            let Some(&index) = indexes.iter().find(|index| contents.swapped.contains_key(index))
+            else {
+                return Ok(contents);
+            };
+            drop(contents);
+            shortage::retry::<M, _>(|| self.swap_in(index, M::count))?;
+        }
     }
 
     /// Returns page `index`, or `None` for a hole, which reads as zeros.
-    pub fn page(&self, index: u64) -> Option<Frame<M>> {
-        self.contents.lock().pages.get(&index).cloned()
+    pub fn page(&self, index: u64) -> Result<Option<Frame<M>>> {
+        Ok(self.lock_with_resident(&[index])?.use_page(index).cloned())
     }
 
     /// Returns page `index`, after filling it with zeros if it is a hole. It works past the end too,
     /// so that a write can fill a page before it calls [`Object::grow`]. The error is
     /// [`Error::Denied`] if the quota is used up.
     pub fn page_or_zeroed(&self, index: u64) -> Result<Frame<M>> {
-        if let Some(page) = self.page(index) {
-            return Ok(page);
+        shortage::retry::<M, _>(|| {
+            let mut contents = self.lock_with_resident(&[index])?;
+            match contents.use_page(index) {
+                Some(page) => Ok(page.clone()),
+                None => Self::fill_hole(&mut contents, index)?.ok_or(Error::Denied),
+            }
+        })
+    }
+
+    /// Gives a hole a frame of zeros, or returns `None` if the quota is used up.
+    fn fill_hole(contents: &mut Contents<M>, index: u64) -> Result<Option<Frame<M>>> {
+        if !contents.may_grow() {
+            return Ok(None);
         }
-        if !self.contents.lock().has_room() {
-            return Err(Error::Denied);
-        }
-        headroom::<M>()?;
-        let zeroed = Frame::zeroed()?;
-        Ok(self.contents.lock().page_or_insert(index, zeroed))
+        contents.check_room_in_memory()?;
+        Ok(Some(contents.insert(index, Frame::allocate()?.zero())))
     }
 
     /// True if page `index` is not past the end.
@@ -150,23 +160,23 @@ impl<M: Machine> Object<M> {
         index < self.len().div_ceil(PAGE)
     }
 
-    /// The page for a fault to map, or `None` past the end or the quota.
-    pub(crate) fn page_to_map(&self, index: u64) -> Result<Option<Frame<M>>> {
+    /// Finds page `index` for a fault, and fills it if it is a hole. It never sleeps.
+    pub(crate) fn page_to_map(&self, index: u64) -> Result<PageToMap<M>> {
         let mut contents = self.contents.lock();
         if index >= contents.len.div_ceil(PAGE) {
-            return Ok(None);
+            return Ok(PageToMap::None);
         }
-        if let Some(page) = contents.pages.get(&index) {
-            return Ok(Some(page.clone()));
+        if let Some(page) = contents.use_page(index) {
+            return Ok(PageToMap::Resident(page.clone()));
         }
-        if !contents.has_room() {
-            return Ok(None);
+        if contents.swapped.contains_key(&index) {
+            return Ok(PageToMap::Swapped);
         }
-        M::frames().headroom()?;
-        Ok(Some(contents.page_or_insert(index, Frame::allocate()?.zero())))
+        Ok(Self::fill_hole(&mut contents, index)?.map_or(PageToMap::None, PageToMap::Resident))
     }
 
-    /// Visits what is resident of `count` pages from `first` on, up to the end of the file.
+    /// Visits what is in memory of `count` pages from `first` on, up to the end of the file. A visitor
+    /// that keeps a frame must note that it is used, unless the machine has no swap.
     pub(crate) fn visit_pages(
         &self,
         first: u64,
@@ -189,49 +199,60 @@ impl<M: Machine> Object<M> {
 
     /// Makes it `len` bytes long. Pages past the new end leave every address space, and so do private
     /// copies of them. This is a preemption point.
-    pub fn set_len(&self, len: u64) {
+    pub fn set_len(&self, len: u64) -> Result<()> {
         let kept_pages = len.div_ceil(PAGE);
-        let mut contents = self.contents.lock();
+        // The rest of the last page must read as zeros if the object grows again (C5).
+        let partial = (!len.is_multiple_of(PAGE) && len < self.len()).then_some(len / PAGE);
+        let mut contents = self.lock_with_resident(partial.as_slice())?;
         let old_len = core::mem::replace(&mut contents.len, len);
         if len > old_len {
-            return;
+            return Ok(());
         }
         // A page that is cut off whole keeps its bytes for as long as anyone can read them.
         contents.zero(len..kept_pages * PAGE);
         let removed = contents.pages.split_off(&kept_pages);
-        contents.update_charge();
+        let slots = contents.swapped.split_off(&kept_pages);
+        contents.update_counts();
         drop(contents);
         if !removed.is_empty() || kept_pages < old_len.div_ceil(PAGE) {
             self.unmap(&Cut { pages: kept_pages..u64::MAX, takes_copies: true }, removed);
         }
+        let mut pacer = Pacer::<M>::new();
+        slots.into_values().for_each(|_| pacer.after(1));
+        Ok(())
     }
 
     /// Makes `bytes` read as zeros, and frees the whole pages among them. Private copies stay.
     /// This is a preemption point.
-    pub fn punch_hole(&self, bytes: Range<u64>) {
+    pub fn punch_hole(&self, bytes: Range<u64>) -> Result<()> {
         let start = bytes.start.next_multiple_of(PAGE).min(bytes.end);
         let end = (bytes.end / PAGE * PAGE).max(start);
-        let pages = start / PAGE..end / PAGE;
-        let contents = self.contents.lock();
-        contents.zero(bytes.start..start);
-        contents.zero(end..bytes.end);
+        let (pages, ends) = (start / PAGE..end / PAGE, [bytes.start..start, end..bytes.end]);
+        let partial = ends.iter().filter(|part| !part.is_empty()).map(|part| part.start / PAGE);
+        let contents = self.lock_with_resident(&partial.collect::<heapless::Vec<_, 2>>())?;
+        ends.into_iter().for_each(|part| contents.zero(part));
         drop(contents);
         let (mut removed, mut rest) = (BTreeMap::new(), pages.clone());
-        loop {
-            let (mut contents, before) = (self.contents.lock(), removed.len());
-            let found = contents.pages.extract_if(rest.clone(), |_, _| true);
-            removed.extend(found.take(LEAF_ENTRIES).inspect(|(index, _)| rest.start = index + 1));
-            contents.update_charge();
+        while !rest.is_empty() {
+            // Both maps lose a stretch under one lock, so that no page escapes by moving between them.
+            let mut contents = self.contents.lock();
+            let in_memory = contents.pages.range(rest.clone()).nth(LEAF_ENTRIES).map(|it| *it.0);
+            let in_swap = contents.swapped.range(rest.clone()).nth(LEAF_ENTRIES).map(|it| *it.0);
+            let stretch = rest.start..in_memory.into_iter().chain(in_swap).fold(rest.end, u64::min);
+            removed.extend(contents.pages.extract_if(stretch.clone(), |_, _| true));
+            contents.swapped.extract_if(stretch.clone(), |_, _| true).for_each(drop);
+            contents.update_counts();
             drop(contents);
-            if removed.len() - before < LEAF_ENTRIES {
-                break;
+            rest.start = stretch.end;
+            if !rest.is_empty() {
+                M::preempt();
             }
-            M::preempt();
         }
         // Even if it found none: another caller may have taken them, and not yet unmapped them.
         if !pages.is_empty() {
             self.unmap(&Cut { pages, takes_copies: false }, removed);
         }
+        Ok(())
     }
 
     /// Takes a cut out of every table and TLB, and then frees the frames that were `removed`. A
@@ -247,5 +268,11 @@ impl<M: Machine> Object<M> {
             drop(frame);
             pacer.after(1);
         }
+    }
+}
+
+impl<M: Machine> Drop for Object<M> {
+    fn drop(&mut self) {
+        M::vm().swap.get().inspect(|swap| swap.objects.remove(self.id));
     }
 }

@@ -36,9 +36,7 @@ impl<M: Machine> Object<M> {
     /// An empty object for a file with a modification time, which `clock` tells. Its pages count
     /// against `quota`.
     pub fn timed(name: &str, quota: &'static Quota, clock: fn() -> u64) -> Result<Arc<Self>> {
-        let mut object = Self::with_quota(name, quota)?;
-        Arc::get_mut(&mut object).expect("a new object has one owner").writers.clock = Some(clock);
-        Ok(object)
+        Self::new(name, Some(quota), Writers { clock: Some(clock), ..Writers::default() })
     }
 
     /// True if stores through shared mappings must update a modification time.

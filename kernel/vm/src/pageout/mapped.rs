@@ -1,14 +1,15 @@
-//! Evicting the anonymous pages that leaf tables map, a table at a time.
+//! Evicting the pages that leaf tables map, a table at a time.
 //!
 //! A [`Replacement`] policy says which table is next. The pages are marked by clearing their accessed
-//! bits, which hardware sets again at the next use that misses the TLB.
+//! bits, which hardware sets again at the next use that misses the TLB. An anonymous page goes to
+//! swap. An object's page only loses its entry, and is left for its object to swap out.
 
 use alloc::sync::Arc;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::trace::Event;
 use pagoda_base::trace::trace;
-use pagoda_hal::{PAGE_SIZE, VirtAddr};
+use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
 
 use super::{Eviction, Obstacle, Slot, SoleEvictor, Victims, attached, page_out};
 use crate::table::Leaf;
@@ -60,6 +61,21 @@ pub(crate) fn evict_tables<M: Machine>(
     Eviction::Stuck
 }
 
+/// Evicts the pages of `range`, which lies under `table`, without waiting for them to go unused.
+pub(super) fn page_out_table<M: Machine>(
+    sole: &mut SoleEvictor,
+    table: &Arc<Leaf<M>>,
+    range: VirtRange,
+) -> Result<(), Obstacle> {
+    table.lock().deactivate_range(sole, range);
+    let mut victims = Candidates { table, next: range.start, interrupt: Some(Counter::IpiDiscard) };
+    while let pages @ 1.. = page_out(&mut victims)? {
+        M::count(Counter::PagesEvicted, pages as u64);
+        trace::<M>(0, || Event::Evict { address: table.span.start.0, pages, direct: true });
+    }
+    Ok(())
+}
+
 /// The marked pages of one leaf table.
 struct Candidates<'a, M: Machine> {
     table: &'a Arc<Leaf<M>>,
@@ -81,8 +97,10 @@ impl<M: Machine> Victims<M> for Candidates<'_, M> {
         loop {
             let page = table.next_candidate(self.next)?;
             self.next = page + PAGE_SIZE;
-            if let Some(frame) = table.cold_frame(page) {
-                return Some((page, frame));
+            match table.cold_frame(page) {
+                Some(frame) if frame.is_file_page() => table.drop_file_page(page, &frame),
+                Some(frame) => return Some((page, frame)),
+                None => {}
             }
         }
     }

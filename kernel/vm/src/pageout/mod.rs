@@ -1,4 +1,4 @@
-//! Swapping: writing anonymous pages to a device when memory is short, and reading them back.
+//! Swapping: writing pages to a device when memory is short, and reading them back.
 //!
 //! The guarantee: a program cannot tell that its pages have been away, except by the time that it
 //! takes. No store is lost, whatever other CPUs do meanwhile and even if the device fails a write.
@@ -10,30 +10,38 @@
 //! | `two_lists` | the ordinary policy |
 //! | `lists` | every leaf table of the machine, on one of two lists |
 //! | `slot` | the places on the device, and counted handles to them |
-//! | `swap_in` | the fault that reads pages back |
+//! | `evictor` | shares the work between tables and objects, whose side is in `object::swap` |
+//! | `cache` | finds the frame that holds a slot's bytes already |
+//! | `read` | reads a run of slots, once however many threads want it |
+//! | `swap_in` | the fault that brings anonymous pages back |
 //!
 //! The unit of replacement is the leaf table and not the page. A table knows which address spaces
 //! link it, so no other reverse map is needed, and a fault touches no list. A slot, like a frame,
 //! counts one reference for each table that names it (S4).
 
+mod cache;
 mod engine;
+mod evictor;
 mod lists;
 mod mapped;
+mod read;
 mod slot;
 mod swap_in;
 mod two_lists;
 
 use alloc::boxed::Box;
-use core::marker::PhantomData;
 
-use pagoda_abi::counters::Counter;
 use pagoda_hal::SwapSlot;
 
-use crate::mechanisms::{self, EvictorState};
+use crate::object::ObjectList;
 use crate::{Frame, Machine, Result, Vm};
+use cache::SwapCache;
 pub(crate) use engine::{Obstacle, Victims, page_out};
+pub use evictor::{Eviction, Evictor};
+pub(crate) use evictor::{OrdinaryEvictor, SoleEvictor};
 use lists::TableLists;
 pub(crate) use mapped::{Replacement, evict_tables};
+pub(crate) use read::{SlotRun, fetch, read_slots};
 pub use slot::MAX_SLOTS;
 pub(crate) use slot::Slot;
 use slot::Slots;
@@ -63,62 +71,9 @@ pub trait SwapDevice<M: Machine>: Send + Sync {
 pub(crate) struct Swap<M: Machine> {
     device: Box<dyn SwapDevice<M>>,
     pub slots: Slots,
+    pub cache: SwapCache<M>,
     pub tables: TableLists<M>,
-}
-
-/// Fills `frames` from consecutive slots, of which `first` is the first. The caller holds a handle to
-/// each, so that none is reused during the read, and no lock. `count` is given the counters' events.
-pub(crate) fn read_slots<M: Machine>(
-    first: &Slot<M>,
-    frames: &[Frame<M>],
-    count: impl Fn(Counter, u64),
-) -> Result<(), IoError> {
-    count(Counter::SwapReads, 1);
-    let outcome = attached::<M>().device.read(first.number(), frames);
-    match outcome {
-        Ok(()) => count(Counter::PagesSwappedIn, frames.len() as u64),
-        Err(IoError) => count(Counter::SwapReadErrors, 1),
-    }
-    outcome
-}
-
-/// What came of one step of eviction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Eviction {
-    /// So many entries were swapped out. A frame that other tables map too is not free yet.
-    Evicted(usize),
-    /// Pages have been chosen, but cannot leave yet. Try again after the CPUs' next tick.
-    Waiting,
-    /// Nothing can be evicted: every page is in use or cannot be swapped, or the device is full.
-    Stuck,
-    /// The device failed, and the pages are still in memory.
-    WriteFailed,
-}
-
-/// Proof that the caller is the machine's one evictor, and is not in the middle of a batch.
-///
-/// Marking a table's pages takes this. If anybody else could, they might clear the accessed bit that a
-/// store has set while the page was being written out, and that store would be lost (L8).
-pub(crate) struct SoleEvictor(());
-
-/// The right to choose pages for eviction. There is one, which the reclaim thread holds.
-pub struct Evictor<M: Machine> {
-    sole: SoleEvictor,
-    mechanisms: EvictorState,
-    machine: PhantomData<M>,
-}
-
-impl<M: Machine> Evictor<M> {
-    /// Evicts one batch of pages, of any kind. `urgent` means that a thread is waiting for memory,
-    /// and `clock` tells the time in nanoseconds. No lock may be held.
-    pub fn evict(&mut self, urgent: bool, clock: fn() -> u64) -> Eviction {
-        mechanisms::evict::<M>(&mut self.sole, &mut self.mechanisms, urgent, clock)
-    }
-
-    /// [`Evictor::evict`], for the anonymous pages of ordinary mappings alone.
-    pub fn evict_mapped(&mut self, urgent: bool) -> Eviction {
-        mechanisms::evict_mapped::<M>(&mut self.sole, urgent)
-    }
+    pub objects: ObjectList<M>,
 }
 
 impl<M: Machine> Vm<M> {
@@ -126,16 +81,14 @@ impl<M: Machine> Vm<M> {
     pub fn attach_swap(&self, device: Box<dyn SwapDevice<M>>) -> Result<Evictor<M>> {
         assert!(!self.swap.is_completed(), "there is one swap device");
         let slots = Slots::new(device.slots())?;
-        self.swap.call_once(|| Swap { device, slots, tables: TableLists::new() });
-        Ok(Evictor {
-            sole: SoleEvictor(()),
-            mechanisms: EvictorState::default(),
-            machine: PhantomData,
-        })
+        let cache = SwapCache::new(slots.total())?;
+        let (tables, objects) = (TableLists::new(), ObjectList::new());
+        self.swap.call_once(|| Swap { device, slots, cache, tables, objects });
+        Ok(Evictor::new())
     }
 }
 
 /// The swap device, for code that holds a slot or the evictor, and so knows that there is one.
-fn attached<M: Machine>() -> &'static Swap<M> {
+pub(crate) fn attached<M: Machine>() -> &'static Swap<M> {
     M::vm().swap.get().expect("swap has been attached")
 }

@@ -104,21 +104,26 @@ impl<M: Machine> Slot<M> {
         Self::clone(&ManuallyDrop::new(Self(number, PhantomData)))
     }
 
-    fn references(number: SwapSlot) -> &'static AtomicU32 {
+    /// How many entries, frames and handles refer to it.
+    pub fn references(&self) -> u32 {
+        Self::count(self.0).load(Relaxed)
+    }
+
+    fn count(number: SwapSlot) -> &'static AtomicU32 {
         &attached::<M>().slots.references[number.0 as usize]
     }
 }
 
 impl<M: Machine> Clone for Slot<M> {
     fn clone(&self) -> Self {
-        Self::references(self.0).fetch_add(1, Relaxed);
+        Self::count(self.0).fetch_add(1, Relaxed);
         Self(self.0, PhantomData)
     }
 }
 
 impl<M: Machine> Drop for Slot<M> {
     fn drop(&mut self) {
-        if Self::references(self.0).fetch_sub(1, Release) == 1 {
+        if Self::count(self.0).fetch_sub(1, Release) == 1 {
             attached::<M>().slots.used.fetch_sub(1, Relaxed);
         }
     }

@@ -1,94 +1,118 @@
-//! The fault that reads pages back from swap.
+//! The fault that brings anonymous pages back from swap.
 //!
 //! No lock is held during the read, so anything may happen to the page meanwhile: another thread may
-//! fault on it and read it too, or unmap it. The fault therefore holds the slot, which keeps its number
+//! unmap it, or a `fork` may copy its entry. The fault therefore holds the slot, which keeps its number
 //! from being reused, and afterwards fills the entry only if it still names that slot.
 
 use heapless::Vec;
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
+use pagoda_abi::settings::choice::SwapCache;
 use pagoda_abi::trace::Event;
 use pagoda_hal::{PAGE_SIZE, PageFlags, Pte, Rights, SwapSlot, VirtAddr, VirtRange};
 
-use super::{IoError, MAX_TRANSFER, Slot, attached, read_slots};
+use super::{IoError, MAX_TRANSFER, Slot, SlotRun, attached, fetch};
 use crate::space::with_implied_read;
-use crate::table::Page;
+use crate::table::{LockedLeaf, Page};
 use crate::{Frame, Machine, Result, Space};
 
-/// The slots of one read. Holding them keeps them from being reused during it.
-type Slots<M> = Vec<Slot<M>, MAX_TRANSFER>;
-type Frames<M> = Vec<Frame<M>, MAX_TRANSFER>;
+/// The longest step, in pages, that read-ahead follows.
+const MAX_STRIDE: usize = 8;
+/// How many steps of more than a page make a pattern. Random access often takes fewer by chance.
+const STEPS_OF_A_PATTERN: usize = 4;
+
+/// The pages whose slots are in a run, in the same order.
+type Pages = Vec<VirtAddr, MAX_TRANSFER>;
 
 impl<M: Machine> Space<M> {
-    /// Reads `page` back, and perhaps some after it. No lock is held. On success the access is
-    /// worth trying again.
+    /// Brings `page` back, and perhaps some after it. No lock is held. On success the access is worth
+    /// trying again.
     #[cold]
     pub(crate) fn swap_in(&self, page: VirtAddr, write: bool) -> Result<Result<(), IoError>> {
-        let slots = self.slots_from(page);
-        let Some(first) = slots.first() else { return Ok(Ok(())) };
-        let mut frames = Frames::from_iter([Frame::allocate()?.zero()]);
-        frames.extend((1..slots.len()).map_while(|_| Some(Frame::allocate().ok()?.zero())));
-        while let Err(error) =
-            read_slots(first, &frames, |counter, events| self.count(counter, events))
-        {
-            // A page that was only read ahead must not fail the one that is needed.
-            if frames.len() == 1 {
-                return Ok(Err(error));
-            }
-            frames.truncate(1);
+        let (pages, run) = self.run_from(page);
+        if run.is_empty() {
+            return Ok(Ok(()));
         }
-        self.count(Counter::MajorFaults, 1);
-        self.trace(|| Event::SwapIn { address: page.0, pages: frames.len() });
-        self.install(page, slots, frames, write);
-        Ok(Ok(()))
-    }
-
-    /// Returns the slot of `page`, and those of the pages after it while they are consecutive. It
-    /// looks as far ahead as the pages just behind have been used, so a scan speeds up and random
-    /// access does not read in vain.
-    fn slots_from(&self, page: VirtAddr) -> Slots<M> {
-        let layout = self.layout.read();
-        let Some(leaf) = layout.tree.leaf(page) else { return Slots::new() };
-        let table = leaf.table.lock();
-        let Pte::Swapped(first) = table.get(page) else { return Slots::new() };
-        let behind = VirtRange { end: page, ..table.span() }.page_count();
-        let is_used = |&back: &usize| {
-            let Pte::Page { flags, .. } = table.get(page - back * PAGE_SIZE) else { return false };
-            flags.contains(PageFlags::ACCESSED)
+        let mut fetched = match fetch(&run, |counter, events| self.count(counter, events))? {
+            Ok(fetched) => fetched,
+            Err(error) => return Ok(Err(error)),
         };
-        let limit = M::settings().get(Setting::SwapReadAhead) as usize;
-        let window = (1..=behind.min(limit)).take_while(is_used).count().max(1);
-        let ahead =
-            VirtRange { start: page, ..table.span() }.pages().zip((first.0..).map(SwapSlot));
-        let consecutive =
-            ahead.take(window).take_while(|&(page, slot)| table.get(page) == Pte::Swapped(slot));
-        consecutive.filter_map(|(page, _)| table.slot(page)).collect()
-    }
-
-    /// Puts each frame in the place of its slot, if the entry still names that slot.
-    fn install(&self, first: VirtAddr, slots: Slots<M>, frames: Frames<M>, write: bool) {
-        let device = &attached::<M>().slots;
-        // A clean page keeps its slot, and needs no second write, while slots are plentiful.
-        let keep_slots = !write && device.free() > device.total() / 2;
+        let (count, were_cached) = (fetched.frames.len(), fetched.were_cached);
+        if !were_cached && count > 0 {
+            self.count(Counter::MajorFaults, 1);
+            self.trace(|| Event::SwapIn { address: page.0, pages: count });
+        }
         let layout = self.layout.read();
-        let Some(leaf) = layout.tree.leaf(first) else { return };
+        let Some(leaf) = layout.tree.leaf(page) else { return Ok(Ok(())) };
         let mut table = leaf.table.lock();
-        let pages = VirtRange { start: first, ..table.span() }.pages();
-        for (page, (slot, frame)) in pages.zip(slots.into_iter().zip(frames)) {
-            let unchanged = table.get(page) == Pte::Swapped(slot.number());
-            let Some((_, mapping)) = layout.mappings.get(page).filter(|_| unchanged) else {
+        for ((at, slot), frame) in pages.into_iter().zip(run).zip(fetched.frames.drain(..)) {
+            let unchanged = table.get(at) == Pte::Swapped(slot.number());
+            let Some((_, mapping)) = layout.mappings.get(at).filter(|_| unchanged) else {
                 continue;
             };
+            let stays_a_copy = were_cached || keep_slot(&frame, slot, write, at == page);
             let mut rights = with_implied_read(mapping.rights);
-            if keep_slots {
-                frame.set_swap_copy(slot);
-            }
-            if keep_slots || table.is_shared() {
+            if stays_a_copy || table.is_shared() {
                 rights -= Rights::WRITE;
             }
             let mut contents = Page::new(frame, rights);
-            contents.flags.set(PageFlags::ACCESSED, page == first);
-            table.swap_in(page, contents);
+            contents.flags.set(PageFlags::ACCESSED, at == page);
+            table.swap_in(at, contents);
         }
+        Ok(Ok(()))
     }
+
+    /// Returns `page` and the swapped pages after it that are worth reading too, with their slots,
+    /// which are consecutive. There are none if `page` is not in swap any longer.
+    fn run_from(&self, page: VirtAddr) -> (Pages, SlotRun<M>) {
+        let layout = self.layout.read();
+        let Some(leaf) = layout.tree.leaf(page) else { return Default::default() };
+        let table = leaf.table.lock();
+        let Pte::Swapped(first) = table.get(page) else { return Default::default() };
+        let limit = M::settings().get(Setting::SwapReadAhead) as usize;
+        let ahead =
+            VirtRange { start: page, ..table.span() }.pages().take(reach(&table, page, limit));
+        let swapped = ahead.filter_map(|page| Some((page, table.slot(page)?)));
+        let consecutive = swapped
+            .zip((first.0..).map(SwapSlot))
+            .take_while(|((_, slot), next)| slot.number() == *next);
+        consecutive.take(limit).map(|(pair, _)| pair).unzip()
+    }
+}
+
+/// Makes a frame that has just been read a copy of its slot, and returns true, if that is worthwhile.
+/// The fault was a `write` or not, and was for this very page if it `is_needed_now`.
+fn keep_slot<M: Machine>(
+    frame: &Frame<M>,
+    slot: Slot<M>,
+    write: bool,
+    is_needed_now: bool,
+) -> bool {
+    let slots = &attached::<M>().slots;
+    // Two of the references are the entry's and the fault's.
+    let others_want_it = slot.references() > 2 && M::settings().is(SwapCache::On);
+    // A clean page that keeps its slot needs no second write, but slots must be plentiful.
+    let may_save_a_write = !write && slots.free() > slots.total() / 2;
+    let keep = !(write && is_needed_now) && (others_want_it || may_save_a_write);
+    if keep {
+        frame.set_swap_copy(slot);
+    }
+    keep
+}
+
+/// Guesses how many pages from `page` on the program is about to pass over: as many as it has just
+/// passed over behind it, in equal steps. So a scan speeds up, even if it skips pages or threads share
+/// it out, and random access does not read in vain.
+fn reach<M: Machine>(table: &LockedLeaf<M>, page: VirtAddr, limit: usize) -> usize {
+    let behind = VirtRange { end: page, ..table.span() }.page_count();
+    let was_used = |back: usize| {
+        back <= behind
+            && matches!(table.get(page - back * PAGE_SIZE), Pte::Page { flags, .. } if flags.contains(PageFlags::ACCESSED))
+    };
+    let passed_over = |stride: usize| {
+        let steps =
+            (1..=limit.max(STEPS_OF_A_PATTERN)).take_while(|step| was_used(step * stride)).count();
+        if stride == 1 || steps >= STEPS_OF_A_PATTERN { steps * stride } else { 0 }
+    };
+    (1..=MAX_STRIDE).map(passed_over).fold(1, usize::max)
 }

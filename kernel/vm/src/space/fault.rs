@@ -10,7 +10,7 @@
 //! | is empty, in anonymous memory | maps the zero page for a read, and a zeroed frame for a write |
 //! | is empty, in a file or shared memory | maps the object's page, or a copy for a private write |
 //! | is read-only, in a writable mapping | copies the page, unless nobody else has it |
-//! | names a swap slot | drops both locks, and reads the page back |
+//! | names a swap slot, or its object's page is in swap | drops both locks, and reads the page back |
 
 use alloc::sync::Arc;
 
@@ -22,9 +22,10 @@ use pagoda_hal::{PAGE_SIZE, PageFault, PageFlags, Pte, Rights, VirtAddr, VirtRan
 use super::{Intent, Layout, with_implied_read};
 use crate::frames::Unfilled;
 use crate::mechanisms::{self, Pager};
+use crate::object::PageToMap;
 use crate::table::{LockedLeaf, Page, leaf_span};
 use crate::tlb::Invalidation;
-use crate::{Backing, Frame, Machine, Mapping, Object, Result, Space, shortage};
+use crate::{Backing, Error, Frame, Machine, Mapping, Object, Result, Space, shortage};
 
 /// Why a fault was not served.
 pub enum FaultError<M: Machine> {
@@ -53,12 +54,15 @@ impl<M: Machine> core::fmt::Debug for FaultError<M> {
 }
 
 /// How far a fault got with its locks held.
-enum Progress<M: Machine> {
+pub(crate) enum Progress<M: Machine> {
     Served,
     Refused(FaultError<M>),
     /// The leaf table cannot be written to until an edit has readied it.
     NeedsEdit,
+    /// The entry names a swap slot.
     NeedsSwapIn,
+    /// This page of an object is in swap.
+    NeedsObjectPage(Arc<Object<M>>, u64),
 }
 
 impl<M: Machine> Space<M> {
@@ -79,7 +83,17 @@ impl<M: Machine> Space<M> {
                     Progress::NeedsEdit => self.ready_table_for_writing(page)?,
                     Progress::NeedsSwapIn => {
                         let read = self.swap_in(page, fault.access == Rights::WRITE)?;
-                        return Ok(read.map_err(|_| FaultError::Bus));
+                        // The swap cache's pages come read-only, so a write may have more to do.
+                        if read.is_err() || allows(self.entry(page), fault.access) {
+                            return Ok(read.map_err(|_| FaultError::Bus));
+                        }
+                    }
+                    Progress::NeedsObjectPage(object, index) => {
+                        match object.swap_in(index, |counter, events| self.count(counter, events)) {
+                            Ok(has_read) => self.count(Counter::MajorFaults, has_read.into()),
+                            Err(Error::Io) => return Ok(Err(FaultError::Bus)),
+                            Err(error) => return Err(error),
+                        }
                     }
                 }
             }
@@ -172,10 +186,10 @@ impl<M: Machine> Fault<'_, M> {
             (Pte::Empty, _) => {
                 match self.mapping.object_page(self.page) {
                     None => self.fill_anonymous(table)?,
-                    Some((object, index)) if self.fill_from(table, object, index)? => {
-                        self.space.count(Counter::FileFaults, 1)
-                    }
-                    Some(_) => return Ok(Progress::Refused(FaultError::Bus)),
+                    Some((object, index)) => match self.fill_from(table, object, index)? {
+                        Progress::Served => self.space.count(Counter::FileFaults, 1),
+                        unserved => return Ok(unserved),
+                    },
                 }
                 mechanisms::after_fill(self, table, Filled::EmptyEntry);
             }
@@ -207,21 +221,25 @@ impl<M: Machine> Fault<'_, M> {
     }
 
     /// Fills the empty entry from page `index` of an object. A read also fills the empty entries
-    /// around it whose pages are in memory. Returns false if the object has no such page.
+    /// around it whose pages are in memory.
     pub fn fill_from(
         &self,
         table: &mut LockedLeaf<M>,
         object: &Arc<Object<M>>,
         index: u64,
-    ) -> Result<bool> {
+    ) -> Result<Progress<M>> {
         let index_of = |address: VirtAddr| index - ((self.page - address) / PAGE_SIZE) as u64;
         table.open_window(object, index_of(self.range.start), self.range)?;
-        let Some(frame) = object.page_to_map(index)? else { return Ok(false) };
+        let frame = match object.page_to_map(index)? {
+            PageToMap::Resident(frame) => frame,
+            PageToMap::Swapped => return Ok(Progress::NeedsObjectPage(object.clone(), index)),
+            PageToMap::None => return Ok(Progress::Refused(FaultError::Bus)),
+        };
         if self.write && !self.mapping.is_shared() {
             let copy = Page::new(Frame::allocate()?.copy(&frame), self.rights());
             self.space.count(Counter::CowCopies, 1);
             table.fill(self.page, copy);
-            return Ok(true);
+            return Ok(Progress::Served);
         }
         let (rights, flags) = self.file_entry_bits(table);
         let entry_for = |frame| {
@@ -236,14 +254,18 @@ impl<M: Machine> Fault<'_, M> {
         if !self.write {
             let bytes = M::settings().get(Setting::FaultAround) as usize * PAGE_SIZE;
             let around = VirtRange::around(self.page, bytes).intersection(self.range);
+            let has_swap = M::vm().swap.is_completed();
             object.visit_pages(index_of(around.start), around.page_count(), |offset, frame| {
                 let page = around.start + offset * PAGE_SIZE;
                 if table.get(page) == Pte::Empty {
+                    if has_swap {
+                        frame.note_used();
+                    }
                     table.fill(page, entry_for(frame.clone()));
                 }
             });
         }
-        Ok(true)
+        Ok(Progress::Served)
     }
 
     /// The rights and the flags of an entry that maps one of the object's own pages.

@@ -96,13 +96,19 @@ impl<M: Machine> Space<M> {
         Some((object.id(), index.wrapping_mul(PAGE_SIZE as u64) + address.page_offset() as u64))
     }
 
-    /// Returns a quick measure of its size, in pages: its tables, and their entries whether in memory
-    /// or in swap.
+    /// Returns a quick measure of its size, in pages: its tables, their entries whether in memory or
+    /// in swap, and what is in swap of its shared anonymous memory.
     pub fn footprint(&self) -> usize {
         let layout = self.layout.read();
         let tables = layout.tree.leaves(user_range::<M>());
         let records = layout.mappings.len() * size_of::<(VirtRange, Mapping<M>)>() / PAGE_SIZE;
-        records + tables.map(|leaf| 1 + leaf.table.lock().populated()).sum::<usize>()
+        let shared = layout.mappings.within(user_range::<M>()).filter_map(|(range, mapping)| {
+            let (object, _) = mapping.object_page(range.start)?;
+            Some(object.swapped_without_quota().min(range.page_count()))
+        });
+        records
+            + shared.sum::<usize>()
+            + tables.map(|leaf| 1 + leaf.table.lock().populated()).sum::<usize>()
     }
 
     /// How many pages it has in memory. Unlike [`Space::usage`], this takes no lock and no time.

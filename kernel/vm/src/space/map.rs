@@ -1,9 +1,11 @@
 //! Adding mappings: `mmap` and `brk`, and the search for free addresses.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use pagoda_hal::{Format, PAGE_SIZE, Rights, VirtAddr, VirtRange};
 
 use super::{Intent, Layout, LockedSpace, check_range};
-use crate::{Error, FormatOf, Machine, Mapping, Result, Role, Space, mechanisms};
+use crate::{Backing, Error, FormatOf, Machine, Mapping, Result, Role, Space, mechanisms};
 
 /// Nothing is mapped below this, so that null pointers fault.
 pub const LOWEST_ADDRESS: VirtAddr = VirtAddr(0x1_0000);
@@ -27,6 +29,11 @@ impl<M: Machine> Space<M> {
     /// Adds a mapping of `len` bytes, a multiple of the page size, and returns its address. No page
     /// is filled in: faults do that.
     pub fn map(&self, placement: Placement, len: usize, mapping: Mapping<M>) -> Result<VirtAddr> {
+        if let Backing::Object { object, .. } = &mapping.backing
+            && self.context.unevictable.load(Relaxed)
+        {
+            object.keep_resident();
+        }
         self.with_lock(|locked| {
             let found = locked.place(placement, len)?;
             let range = mechanisms::place_mapping(locked, placement, found, &mapping);

@@ -40,7 +40,7 @@ use crate::{Error, Machine, Result, shortage};
 use edit::LayoutLock;
 pub(crate) use edit::{Intent, LockedSpace, Scope};
 pub use fault::FaultError;
-pub(crate) use fault::{Fault, Filled};
+pub(crate) use fault::{Fault, Filled, Progress};
 pub use inspect::{Peaks, TableFacts, Usage};
 pub use map::{LOWEST_ADDRESS, Placement};
 pub use mapping::{Backing, MAX_MAPPINGS, Mapping, OnFork, Role};
@@ -118,7 +118,7 @@ impl<M: Machine> Space<M> {
         M::vm().tlbs.activate(&self.context);
     }
 
-    /// Keeps all its pages out of swap. Call it before any is mapped. A child does not inherit it.
+    /// Keeps all its pages out of swap, and those of every object that it maps. Call it before any is mapped. A child does not inherit it.
     pub fn keep_resident(&self) {
         self.context.unevictable.store(true, Relaxed);
     }

@@ -9,11 +9,12 @@
 use core::sync::atomic::Ordering::Acquire;
 
 use pagoda_abi::counters::Counter;
+use pagoda_abi::settings::choice::SwapFiles;
 use pagoda_hal::{PAGE_SIZE, PageFlags, Pfn, Pte, VirtAddr, VirtRange};
 
 use super::entries::{EntrySet, index_of};
 use super::{LockedLeaf, Page};
-use crate::pageout::{Slot, SoleEvictor};
+use crate::pageout::{Slot, SoleEvictor, attached};
 use crate::tlb::Invalidation;
 use crate::{Frame, Machine, mechanisms};
 
@@ -53,10 +54,15 @@ impl<M: Machine> LockedLeaf<'_, M> {
         state.aging.candidates = state.aging.candidates.without(state.locked);
     }
 
-    /// Makes a candidate of every anonymous page that may be swapped, by clearing its accessed bit.
+    /// Makes a candidate of every page that may be swapped, by clearing its accessed bit.
     /// A table of a child that `fork` is still building is left alone: the parent can write to
     /// those frames through entries that it has cached.
-    pub fn deactivate(&mut self, _: &mut SoleEvictor) {
+    pub fn deactivate(&mut self, sole: &mut SoleEvictor) {
+        self.deactivate_range(sole, self.span());
+    }
+
+    /// [`LockedLeaf::deactivate`] for the pages of `range`. No other page stays a candidate.
+    pub fn deactivate_range(&mut self, _: &mut SoleEvictor, range: VirtRange) {
         self.state.aging = Aging::default();
         if self
             .sharers()
@@ -64,8 +70,12 @@ impl<M: Machine> LockedLeaf<'_, M> {
         {
             return;
         }
-        self.for_each_entry(self.span(), |this, page| {
-            if this.with_frame(page, Frame::is_swappable) == Some(true)
+        // Unmapping a file's page frees nothing, unless its object can then swap it out.
+        let files_too = M::settings().is(SwapFiles::On) && attached::<M>().slots.free() > 0;
+        let can_leave =
+            |frame: &Frame<M>| frame.is_swappable() || files_too && frame.is_file_page();
+        self.for_each_entry(range, |this, page| {
+            if this.with_frame(page, can_leave) == Some(true)
                 && !this.state.locked.contains(index_of(page))
             {
                 this.set_flag(page, PageFlags::ACCESSED, false);
@@ -131,21 +141,32 @@ impl<M: Machine> LockedLeaf<'_, M> {
     /// its accessed bit is still clear. The bit is tested and the entry changed in one atomic
     /// exchange.
     pub fn swap_out(&mut self, page: VirtAddr, frame: &Frame<M>, slot: Slot<M>) -> bool {
+        let has_left = self.replace_if_untouched(page, frame, Pte::Swapped(slot.number()));
+        if has_left {
+            slot.into_raw();
+        }
+        has_left
+    }
+
+    /// [`LockedLeaf::swap_out`] for one of an object's pages, whose entry just becomes empty.
+    pub fn drop_file_page(&mut self, page: VirtAddr, frame: &Frame<M>) {
+        if self.replace_if_untouched(page, frame, Pte::Empty) {
+            self.state.used.set(index_of(page), false);
+            M::count(Counter::FilePagesUnmapped, 1);
+        }
+    }
+
+    fn replace_if_untouched(&mut self, page: VirtAddr, frame: &Frame<M>, new: Pte) -> bool {
         if !self.state.aging.candidates.contains(index_of(page)) {
             return false;
         }
         self.drop_candidate(page);
         let is_untouched = |pte| unaccessed_frame(pte) == Some(frame.pfn());
-        let old =
-            self.exchange(
-                page,
-                |pte| if is_untouched(pte) { Pte::Swapped(slot.number()) } else { pte },
-            );
+        let old = self.exchange(page, |pte| if is_untouched(pte) { new } else { pte });
         if !is_untouched(old) {
             M::count(Counter::PagesRescued, 1);
             return false;
         }
-        slot.into_raw();
         self.note_peaks();
         self.adjust_resident(-1);
         // SAFETY: the entry's reference. No TLB holds the entry, or its accessed bit would be set.

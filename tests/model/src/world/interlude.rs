@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use pagoda_hal::{Mmu, Rights};
-use pagoda_vm::{Machine, Space};
+use pagoda_vm::{Machine, Object, Space};
 
 use super::Driver;
 use crate::checker::Checker;
@@ -24,6 +24,8 @@ struct Interlude<P: Processor> {
     in_flux: Pages,
     /// File pages that the call may copy, either before a store or after it.
     copying: Vec<Slot>,
+    /// The files, if the call is one that others may write them during.
+    files: Vec<Arc<Object<Model<P>>>>,
 }
 
 impl<P: Processor> Driver<P> {
@@ -37,6 +39,7 @@ impl<P: Processor> Driver<P> {
         };
         let interlude = Interlude {
             copying: process.map(slots).unwrap_or_default(),
+            files: if self.files_are_open { self.handles.files.clone() } else { Vec::new() },
             checker: self.checker.clone(),
             caller: self.cpu,
             process: process.map(|id| (id, self.handles.spaces[&id].clone())),
@@ -66,6 +69,17 @@ impl<P: Processor> Interlude<P> {
                 let Some((id, space)) = &self.process else { return };
                 Model::<P>::on(cpu, || space.activate());
                 checker.switched(cpu, Some(*id));
+            }
+            // As `write` would, which sets no accessed bit.
+            (_, 24..) if !self.files.is_empty() => {
+                let objects = &mut checker.reference.objects;
+                let file = dice.usize(..self.files.len());
+                let Some(index) = dice.choice(0..objects.files[file].len()) else { return };
+                let page = Model::<P>::on(cpu, || self.files[file].resident_page(index as u64));
+                if let Some(frame) = page {
+                    objects.files[file][index] = objects.fresh_value();
+                    frame.write(0, &objects.files[file][index].to_le_bytes());
+                }
             }
             (None, _) => {}
             // As it would while it waits for a lock.

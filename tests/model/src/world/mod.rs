@@ -83,6 +83,8 @@ struct Driver<P: Processor> {
     latest_mapping: usize,
     /// Pages that the call under way may give new contents.
     in_flux: Pages,
+    /// Whether other CPUs may write to files in the middle of the call under way.
+    files_are_open: bool,
     _machine: Model<P>,
 }
 
@@ -102,7 +104,9 @@ impl<P: Processor> Driver<P> {
         let free_at_boot = Model::<P>::frames().free();
         let file = |_| Object::file("file").expect("too little RAM");
         let files: Vec<_> = (0..FILES).map(file).collect();
-        files.iter().for_each(|file| file.set_len(FILE_PAGES as u64 * PAGE));
+        files
+            .iter()
+            .for_each(|file| file.set_len(FILE_PAGES as u64 * PAGE).expect("an empty file"));
         let mut checker = Checker::new();
         checker.may_copy_early = evictor.is_some();
         checker.reference.objects.files = vec![vec![0; FILE_PAGES]; FILES];
@@ -117,6 +121,7 @@ impl<P: Processor> Driver<P> {
             processes_started: 0,
             latest_mapping: 0x8000,
             in_flux: 0..0,
+            files_are_open: false,
             _machine: machine,
         };
         driver.start_first_process();
@@ -206,6 +211,8 @@ impl<P: Processor> Driver<P> {
             }
             Op::Flush { region, page, pages } => self.flush(region, page..page + pages),
             Op::Evict { urgent } => self.evict(urgent),
+            Op::EvictFiles => self.evict_files(),
+            Op::PageOut(at, pages) => self.page_out(self.span(at, pages)),
             Op::Age(at, pages) => self.age(self.span(at, pages)),
             Op::Reclaim => self.call(|| Model::<P>::vm().reclaim()),
             Op::Set(assignment) => {

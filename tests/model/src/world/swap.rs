@@ -75,6 +75,30 @@ impl<P: Processor> Driver<P> {
         }
     }
 
+    pub(super) fn evict_files(&mut self) {
+        if let Some(mut evictor) = self.evictor.take() {
+            self.files_are_open = true;
+            self.call(|| evictor.evict_from_objects());
+            (self.evictor, self.files_are_open) = (Some(evictor), false);
+        }
+    }
+
+    pub(super) fn page_out(&mut self, range: Pages) {
+        let ((_, space), mut rest) = (self.current(), addresses(&range));
+        if let Some(mut evictor) = self.evictor.take() {
+            while !rest.is_empty() {
+                rest.start = self.call(|| evictor.page_out(&space, rest));
+            }
+            self.evictor = Some(evictor);
+        }
+    }
+
+    /// [`Driver::expect`] for a call on a file, which may have to read a page from swap.
+    pub(super) fn expect_of_file<T>(&self, result: Result<T, Error>) -> Option<T> {
+        let device_failed = self.swap_is_failing() && matches!(result, Err(Error::Io));
+        self.expect(device_failed.then_some(Error::Io), result)
+    }
+
     pub(super) fn age(&mut self, range: Pages) {
         let (id, space) = self.current();
         let hole = (!self.checker().process(id).covers(&range)).then_some(Error::Unmapped);

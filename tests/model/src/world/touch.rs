@@ -42,7 +42,7 @@ impl<P: Processor> Driver<P> {
             (_, None) => false,
             (FaultError::Denied, Some(page)) => !page.allows(needed),
             (FaultError::Bus, Some(page)) => {
-                page.written.is_some() && self.swap_is_failing()
+                (page.written.is_some() || page.file_slot().is_some()) && self.swap_is_failing()
                     || self.checker().reference.objects.read(page).is_none()
             }
             (FaultError::Miss(_), Some(page)) => matches!(page.backing, Backing::Translated { .. }),
@@ -75,7 +75,7 @@ impl<P: Processor> Driver<P> {
 
     pub(super) fn write_file(&mut self, file: usize, index: usize) {
         let object = &self.handles.files[file];
-        let Some(frame) = self.expect(None, self.call(|| object.page_or_zeroed(index as u64)))
+        let Some(frame) = self.expect_of_file(self.call(|| object.page_or_zeroed(index as u64)))
         else {
             return;
         };
@@ -89,13 +89,14 @@ impl<P: Processor> Driver<P> {
     }
 
     pub(super) fn truncate(&mut self, file: usize, pages: usize) {
-        self.call(|| self.handles.files[file].set_len(pages as u64 * PAGE));
+        // Whole pages go without being read, so neither this nor `punch` can fail.
+        self.call(|| self.handles.files[file].set_len(pages as u64 * PAGE)).expect("no read");
         self.checker().reference.truncate(file, pages);
     }
 
     pub(super) fn punch(&mut self, file: usize, index: usize) {
         let start = index as u64 * PAGE;
-        self.call(|| self.handles.files[file].punch_hole(start..start + PAGE));
+        self.call(|| self.handles.files[file].punch_hole(start..start + PAGE)).expect("no read");
         self.checker().reference.punch(Slot { object: file, index });
     }
 
@@ -105,7 +106,8 @@ impl<P: Processor> Driver<P> {
         {
             let read = |index| {
                 let mut word = [0; 8];
-                object.page(index).inspect(|frame| frame.read(0, &mut word));
+                let page = Model::<P>::on(0, || object.page(index)).expect("a sound device");
+                page.inspect(|frame| frame.read(0, &mut word));
                 u64::from_le_bytes(word)
             };
             let found: Vec<_> = (0..object.len() / PAGE).map(read).collect();

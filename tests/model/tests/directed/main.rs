@@ -6,6 +6,8 @@ mod reservations;
 mod sharing;
 mod shootdown;
 mod swap;
+mod swap_cache;
+mod swap_files;
 mod tags;
 mod zygote;
 

@@ -185,6 +185,8 @@ fn swap() -> impl Strategy<Value = Op> {
         3 => Just(Op::Evict { urgent: false }),
         2 => Just(Op::Evict { urgent: true }),
         1 => (at(), 1..5usize).prop_map(|(at, pages)| Op::Age(at, pages)),
+        2 => (at(), 1..9usize).prop_map(|(at, pages)| Op::PageOut(at, pages)),
+        2 => Just(Op::EvictFiles),
     ]
 }
 
@@ -194,6 +196,10 @@ fn administer() -> impl Strategy<Value = Op> {
         "shootdown=sync",
         "swapout=lazy",
         "swapout=sync",
+        "swap_cache=on",
+        "swap_cache=off",
+        "swap_files=on",
+        "swap_files=off",
         "fork=share",
         "fork=stock",
         "fork=copy",

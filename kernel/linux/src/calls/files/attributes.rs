@@ -122,7 +122,7 @@ impl StatFs {
     pub fn of(task: &mut Task, subject: FileArgument) -> Result<Self> {
         let inode = subject.find(task)?;
         let [all, free] = match inode.file_system {
-            FileSystem::Ram => [QUOTA.limit::<Kernel>(), QUOTA.left::<Kernel>()],
+            FileSystem::Ram => [QUOTA.limit::<Kernel>(), QUOTA.left_for_pages::<Kernel>()],
             _ => [0, 0],
         };
         Ok(Self {

@@ -10,6 +10,7 @@ use super::staging;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::zeroed;
+use crate::memory::shortage::retry_allocation;
 use crate::task::Task;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
@@ -108,9 +109,13 @@ where
     while at < end && outcome.is_ok() && (at == start || !task.thread.is_interrupted()) {
         let into = at as usize % PAGE_SIZE;
         let bytes = &mut page[..(end - at).min((PAGE_SIZE - into) as u64) as usize];
-        match object.page(at / PAGE_SIZE as u64) {
-            Some(frame) => frame.read(into, bytes),
-            None => bytes.fill(0),
+        match retry_allocation(task, || object.page(at / PAGE_SIZE as u64)) {
+            Ok(Some(frame)) => frame.read(into, bytes),
+            Ok(None) => bytes.fill(0),
+            Err(error) => {
+                outcome = Err(error.into());
+                break;
+            }
         }
         let mut buffers = Buffers::of_kernel(task, bytes);
         outcome = to.write(&mut buffers, None);
@@ -141,7 +146,7 @@ pub fn fallocate(task: &mut Task, fd: usize, mode: u32, [start, len]: [i64; 2]) 
         Content::File(contents) => {
             let bytes = start as u64..start.checked_add(len).ok_or(Errno::EFBIG)? as u64;
             match mode {
-                PUNCH_HOLE => contents.object.punch_hole(bytes),
+                PUNCH_HOLE => contents.object.punch_hole(bytes)?,
                 _ => contents.allocate(task, bytes, mode == 0)?,
             }
             file.inode.mark_written(task);

@@ -1,6 +1,7 @@
 //! `madvise` and `msync`.
 
 use linux_raw_sys::general::*;
+use pagoda_core::reclaim;
 use pagoda_hal::{PAGE_SIZE, Rights, VirtAddr, VirtRange};
 use pagoda_vm::{Backing, OnFork};
 
@@ -8,6 +9,7 @@ use super::pages;
 use crate::caller::Killable;
 use crate::errno::{Errno, Result};
 use crate::memory::mappings;
+use crate::mutex::Mutex;
 use crate::task::Task;
 use crate::task::fault::populate;
 use crate::unsupported::unsupported;
@@ -16,6 +18,7 @@ enum Advice {
     /// Describes the program's plans, and so asks for nothing.
     Hint,
     Age,
+    PageOut,
     Discard,
     Free,
     Remove,
@@ -29,8 +32,8 @@ pub fn madvise(task: &mut Task, address: VirtAddr, len: usize, advice: u32) -> R
         matches!(advice, MADV_COLD | MADV_PAGEOUT | MADV_DONTNEED | MADV_FREE | MADV_REMOVE);
     let advice = match advice {
         MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_WILLNEED => Advice::Hint,
-        // Gap in madvise: `MADV_PAGEOUT` only marks pages as cold.
-        MADV_COLD | MADV_PAGEOUT => Advice::Age,
+        MADV_COLD => Advice::Age,
+        MADV_PAGEOUT => Advice::PageOut,
         // There are no huge pages and no core dumps.
         MADV_NOHUGEPAGE | MADV_DONTDUMP | MADV_DODUMP => Advice::Hint,
         MADV_DONTNEED | MADV_DONTNEED_LOCKED => Advice::Discard,
@@ -53,6 +56,7 @@ pub fn madvise(task: &mut Task, address: VirtAddr, len: usize, advice: u32) -> R
         _ if range.is_empty() => {}
         _ if spares_locked && is_any_locked(task, range) => return Err(Errno::EINVAL),
         Advice::Age => task.space.age(range)?,
+        Advice::PageOut => page_out(task, range)?,
         Advice::Hint => check_mapped(task, range)?,
         Advice::Free if !is_all_anonymous(task, range) => return Err(Errno::EINVAL),
         // `MADV_FREE` lets pages become zero at any time before they are next written, so doing it
@@ -65,6 +69,18 @@ pub fn madvise(task: &mut Task, address: VirtAddr, len: usize, advice: u32) -> R
     Ok(0)
 }
 
+/// Swaps out `range`, a leaf table at a time. Without swap its pages are only marked as cold.
+fn page_out(task: &mut Task, range: VirtRange) -> Result<()> {
+    static CALLERS: Mutex = Mutex::new();
+    let mut rest = range;
+    while !rest.is_empty() {
+        let _only_caller = CALLERS.lock(task)?;
+        rest.start = reclaim::page_out(&task.space, rest);
+        task.preempt_killable()?;
+    }
+    Ok(task.space.age(range)?)
+}
+
 /// Punches a hole in the files or the shared memory behind `range`.
 fn remove(task: &Task, range: VirtRange) -> Result<()> {
     for (part, mapping) in mappings(&task.space, range) {
@@ -74,7 +90,7 @@ fn remove(task: &Task, range: VirtRange) -> Result<()> {
         }
         // `mremap` can grow a mapping past the end of the longest file.
         let offset = |page: u64| page.saturating_mul(PAGE_SIZE as u64).min(i64::MAX as u64);
-        object.punch_hole(offset(page)..offset(page + part.page_count() as u64));
+        object.punch_hole(offset(page)..offset(page + part.page_count() as u64))?;
         task.preempt_killable()?;
     }
     check_mapped(task, range)

@@ -11,7 +11,7 @@ use pagoda_hal::Pte;
 
 use super::Membership;
 use crate::Machine;
-use crate::space::Fault;
+use crate::space::{Fault, Progress};
 use crate::table::{Leaf, LinkedLeaf, LockedLeaf};
 
 /// Where a leaf table came from.
@@ -62,7 +62,7 @@ fn fill_original_of<M: Machine>(fault: &Fault<M>, copy: &Arc<Leaf<M>>) {
     if is_still_ours
         && table.get(fault.page) == Pte::Empty
         && let Some((object, index)) = fault.mapping.object_page(fault.page)
-        && fault.fill_from(&mut table, object, index) == Ok(true)
+        && matches!(fault.fill_from(&mut table, object, index), Ok(Progress::Served))
     {
         fault.space.count(Counter::ZygoteFills, 1);
     }

@@ -250,10 +250,10 @@ pub(super) fn link_domain<M: Machine>(context: &Context<M>, span: VirtRange) -> 
     Membership::of(context).domain().filter(|_| area::<M>().covers(span))
 }
 
-/// Flushes all global entries, if pages have left a file that was ever global. Any member may have
-/// cached one of them, whether or not a table of its own maps it (S4).
-pub(super) fn after_cut<M: Machine>(object: &Object<M>) {
+/// Flushes all global entries, if `object` was ever global. Some of its pages are leaving, and any
+/// member may have cached one of them, whether or not a table still maps it (S4, C6).
+pub(super) fn flush_if_global<M: Machine>(object: &Object<M>, cause: Counter) {
     if *object.mechanisms.was_global.lock() {
-        flush_global_entries::<M>(Counter::IpiTruncate);
+        flush_global_entries::<M>(cause);
     }
 }
