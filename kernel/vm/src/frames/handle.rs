@@ -244,13 +244,23 @@ impl<M: Machine> Drop for Frame<M> {
     #[inline]
     fn drop(&mut self) {
         let references = self.descriptor().references.fetch_sub(1, AcqRel);
-        if references >= SATURATED {
-            self.saturate();
-        } else if references == 1 {
-            self.forget_swap_copy_if(|| true);
-            // SAFETY: that was the last reference.
-            unsafe { M::frames().give(self.0, 0) };
+        if references == 1 || references >= SATURATED {
+            self.after_last_reference(references);
         }
+    }
+}
+
+impl<M: Machine> Frame<M> {
+    /// Frees the frame, unless its count was saturated. It is kept out of line so that `drop`, which
+    /// an exit calls for each page that it shares, is a few instructions and is inlined.
+    #[inline(never)]
+    fn after_last_reference(&self, references: u32) {
+        if references >= SATURATED {
+            return self.saturate();
+        }
+        self.forget_swap_copy_if(|| true);
+        // SAFETY: that was the last reference.
+        unsafe { M::frames().give(self.0, 0) };
     }
 }
 

@@ -33,6 +33,7 @@ use crate::{FormatOf, Machine, Mapping, OnFork, Result};
 /// Links one of the parent's leaf tables into the child, and returns true, if the two will have the
 /// same mappings over it. The table under `stack` is left to be copied, since both are about to write
 /// to it.
+#[inline]
 pub(super) fn share_with_child<M: Machine>(
     parent: &Layout<M>,
     leaf: &LinkedLeaf<M>,
