@@ -21,7 +21,7 @@ use crate::process::{Family, INIT, Image, Name, Process, Program, Status};
 use crate::signal::{Actions, SigSet, Signal};
 use crate::task::{SpaceUsers, Task};
 use crate::vfs::{FileTable, FsContext, MountError};
-use crate::{exec, proc, random, vfs};
+use crate::{exec, proc, random, sysv, vfs};
 
 const PATH: &str = "/init";
 
@@ -72,6 +72,7 @@ pub fn run_init(
     }
     sched::wind_down();
     *TABLE.lock() = ProcessTable::EMPTY;
+    sysv::remove_all();
     vfs::unmount_root();
     Ok(())
 }

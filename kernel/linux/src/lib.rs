@@ -17,7 +17,7 @@
 //! | `calls` | the trap loop, the dispatch, and every system call's handler |
 //! | `exec`, `proc` | loading a program; `/proc` and `/sys` |
 //! | `exit` | ending a thread or a process |
-//! | `futex`, `net`, `tty` | futexes; sockets; terminals |
+//! | `futex`, `net`, `sysv`, `tty` | futexes; sockets; System V IPC; terminals |
 //! | `task` | a user thread: its faults, its signals and its descriptors |
 //! | `arch`, `process` | each architecture's ABI; processes, their table, limits and timers |
 //! | `vfs` | inodes, directories, open files, pipes and `epoll` |
@@ -51,6 +51,7 @@ mod proc;
 mod process;
 mod random;
 mod signal;
+mod sysv;
 mod task;
 mod time;
 mod tty;

@@ -8,6 +8,11 @@ pub use linux_raw_sys::general as linux;
 /// The bytes in one unit of `mmap`'s offset.
 pub const MMAP_OFFSET_UNIT: u64 = 1;
 
+/// The flag with which `shmctl` and `semctl` ask for today's records. These ports have no others.
+pub const IPC_64: u32 = 0;
+/// What `SHM_RND` rounds an address down to.
+pub const SHMLBA: usize = pagoda_hal::PAGE_SIZE;
+
 /// The 64-bit argument that follows `index` others.
 #[inline]
 pub fn wide_argument(arguments: [usize; 6], index: usize) -> i64 {

@@ -19,6 +19,7 @@ mod own;
 mod process;
 mod signal;
 mod system;
+mod sysv;
 mod time;
 mod timers;
 mod trap;
@@ -28,6 +29,7 @@ use pagoda_hal::{UserContext, VirtAddr as At};
 use self::process::{
     capabilities, credentials, exec, exit, identity, limits, scheduling, usage, wait,
 };
+use self::sysv::segments;
 use crate::arch;
 use crate::arch::linux::*;
 use crate::credentials::Kind::{Group, User};
@@ -151,6 +153,11 @@ fn process_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<R
         __NR_setrlimit => limits::setrlimit(task, a as u32, At(b)),
         __NR_getrusage => usage::getrusage(task, a as i32, At(b)),
         __NR_times => usage::times(task, At(a)),
+
+        __NR_shmget => segments::shmget(task, a as u32, b, c as u32),
+        __NR_shmat => segments::shmat(task, a as u32, At(b), c as u32),
+        __NR_shmdt => segments::shmdt(task, At(a)),
+        __NR_shmctl => segments::shmctl(task, a as u32, b as u32, At(c)),
 
         __NR_uname => system::uname(task, At(a)),
         __NR_sysinfo => system::sysinfo(task, At(a)),

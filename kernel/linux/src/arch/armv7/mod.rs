@@ -45,6 +45,11 @@ pub type ElfHeader = object::elf::FileHeader32<object::NativeEndian>;
 pub const MMAP_OFFSET_UNIT: u64 = 4096;
 pub const ARCH_MAP_FLAGS: u32 = 0;
 
+/// The flag with which `shmctl` and `semctl` ask for today's records.
+pub const IPC_64: u32 = 0x100;
+/// What `SHM_RND` rounds an address down to.
+pub const SHMLBA: usize = 4 * pagoda_hal::PAGE_SIZE;
+
 /// The 64-bit argument that follows `index` others. It takes a pair of registers, of which the
 /// first is even.
 #[inline]

@@ -7,6 +7,8 @@ mod residence;
 
 use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
 
+pub use self::map::could_fit;
+pub use self::residence::lock_new;
 use crate::arch::MMAP_OFFSET_UNIT;
 use crate::arch::linux::*;
 use crate::errno::{Errno, Result};
