@@ -108,10 +108,111 @@ static void a_segment_has_an_owner(void) {
     EXITS(0, CHILD(CHECK(!setuid(NOBODY) && attach(id, 0, 0) && !shmctl(id, IPC_RMID, 0))));
 }
 
+#define OPERATE(id, ...) semop(id, (struct sembuf[]){__VA_ARGS__}, COUNT(((struct sembuf[]){__VA_ARGS__})))
+
+static void await_sleepers(int id, int index, int command, int count) {
+    while (semctl(id, index, command) != count) nap(1);
+}
+
+static void semaphores_can_be_set_and_read(void) {
+    unsigned short values[3] = {1, 2, 32767};
+    struct semid_ds status;
+    time_t start = time(0);
+    FAILS(semget(KEY, 0, IPC_CREAT | 0600), EINVAL);
+    FAILS(semget(KEY, -1, IPC_CREAT | 0600), EINVAL);
+    int id = semget(KEY, 3, IPC_CREAT | 0600);
+    FAILS(semget(KEY, 4, 0), EINVAL);
+    CHECK(semget(KEY, 0, 0) == id && !semctl(id, 0, IPC_STAT, &status) && status.sem_nsems == 3);
+    CHECK(status.sem_perm.mode == 0600 && !status.sem_otime && status.sem_ctime >= start && status.sem_ctime <= time(0) + 1);
+    CHECK(!semctl(id, 2, GETVAL) && !semctl(id, 0, SETALL, values) && !semctl(id, 1, SETVAL, 5));
+    CHECK(!semctl(id, 0, GETALL, values) && values[0] == 1 && values[1] == 5 && values[2] == 32767);
+    FAILS(semctl(id, 0, SETVAL, 32768), ERANGE);
+    FAILS(semctl(id, 0, SETVAL, -1), ERANGE);
+    FAILS(semctl(id, 3, SETVAL, 0), EINVAL);
+    FAILS(semctl(id, -1, GETVAL), EINVAL);
+    FAILS(semctl(id, 0, GETALL, NULL), EFAULT);
+    CHECK(!OPERATE(id, {0, -1, 0}) && semctl(id, 0, GETPID) == getpid());
+    CHECK(!semctl(id, 0, IPC_STAT, &status) && status.sem_otime >= start);
+    if (!geteuid()) EXITS(0, CHILD(CHECK(!setuid(NOBODY)); FAILS(OPERATE(id, {0, 1, 0}), EACCES); FAILS(semctl(id, 0, IPC_RMID), EPERM)));
+    /* Pagoda must free what is left when it powers off. */
+    CHECK(is_pagoda() || !semctl(id, 0, IPC_RMID));
+}
+
+static void operations_happen_together_or_not_at_all(void) {
+    static struct sembuf many[501];
+    int id = semget(IPC_PRIVATE, 2, 0600);
+    FAILS(OPERATE(id, {0, 1, SEM_UNDO}, {1, -1, IPC_NOWAIT}), EAGAIN);
+    FAILS(OPERATE(id, {0, 1, 0}, {0, 0, IPC_NOWAIT}), EAGAIN);
+    FAILS(OPERATE(id, {0, 32767, 0}, {0, 1, 0}), ERANGE);
+    FAILS(OPERATE(id, {0, 1, 0}, {2, 1, 0}), EFBIG);
+    FAILS(semop(id, many, 501), E2BIG);
+    FAILS(semop(id, many, 0), EINVAL);
+    long long start = now(CLOCK_MONOTONIC);
+    FAILS(semtimedop(id, &(struct sembuf){0, -1, 0}, 1, &(struct timespec){0, 5 * MS}), EAGAIN);
+    CHECK(now(CLOCK_MONOTONIC) - start >= 5 * MS && !semctl(id, 0, GETVAL) && !semop(id, many, 500));
+#ifdef SYS_semtimedop_time64
+    FAILS(syscall(SYS_semtimedop_time64, id, &(struct sembuf){0, -1, 0}, 1, (int64_t[]){0, 1000 * MS}), EINVAL);
+    FAILS(syscall(SYS_semtimedop_time64, id, &(struct sembuf){0, -1, 0}, 1, (int64_t[]){0, MS}), EAGAIN);
+#endif
+    pid_t taker = CHILD(CHECK(!OPERATE(id, {0, -1, 0}, {1, -2, 0})));
+    await_sleepers(id, 0, GETNCNT, 1);
+    CHECK(!OPERATE(id, {0, 1, 0}, {1, 1, 0}) && semctl(id, 0, GETVAL) == 1 && semctl(id, 1, GETNCNT) == 1);
+    CHECK(!OPERATE(id, {1, 1, 0}) && !semctl(id, 0, GETVAL) && semctl(id, 1, GETPID) == taker);
+    EXITS(0, taker);
+    CHECK(!semctl(id, 0, IPC_RMID));
+}
+
+static void a_sleeper_sees_a_passing_zero(void) {
+    int id = semget(IPC_PRIVATE, 1, 0600);
+    CHECK(!semctl(id, 0, SETVAL, 1));
+    pid_t sleeper = CHILD(CHECK(!OPERATE(id, {0, 0, 0})));
+    await_sleepers(id, 0, GETZCNT, 1);
+    CHECK(!OPERATE(id, {0, -1, 0}) && !OPERATE(id, {0, 1, 0}));
+    EXITS(0, sleeper);
+    CHECK(!semctl(id, 0, IPC_RMID));
+}
+
+static void signals_and_removal_end_a_wait(void) {
+    int id = semget(IPC_PRIVATE, 1, 0600);
+    catch_signal(SIGUSR1, do_nothing, SA_RESTART);
+    pid_t pest = pester(SIGUSR1);
+    FAILS(OPERATE(id, {0, -1, 0}), EINTR);
+    end_child(pest);
+    pid_t sleeper = CHILD(FAILS(OPERATE(id, {0, -1, 0}), EIDRM));
+    await_sleepers(id, 0, GETNCNT, 1);
+    CHECK(!semctl(id, 0, IPC_RMID));
+    EXITS(0, sleeper);
+    FAILS(OPERATE(id, {0, 1, 0}), EINVAL);
+}
+
+static void the_end_of_a_process_undoes_its_operations(void) {
+    int id = semget(IPC_PRIVATE, 3, 0600);
+    CHECK(!semctl(id, 0, SETVAL, 1));
+    pid_t holder = CHILD(CHECK(!OPERATE(id, {0, -1, SEM_UNDO}, {1, 3, SEM_UNDO}, {2, 3, SEM_UNDO})); pause());
+    CHECK(!OPERATE(id, {0, 0, 0}) && !OPERATE(id, {1, -2, 0}) && !semctl(id, 2, SETVAL, 9));
+    pid_t next = CHILD(CHECK(!OPERATE(id, {0, -1, 0})));
+    await_sleepers(id, 0, GETNCNT, 1);
+    end_child(holder);
+    EXITS(0, next);
+    CHECK(!semctl(id, 0, GETVAL) && !semctl(id, 1, GETVAL) && semctl(id, 2, GETVAL) == 9 && !semctl(id, 0, IPC_RMID));
+}
+
+static void semaphores_cannot_fill_memory(void) {
+    NEEDS(is_pagoda());
+    static int ids[32000];
+    int count = 0;
+    while ((ids[count] = semget(IPC_PRIVATE, 4000, 0600)) >= 0) count++;
+    CHECK(errno == ENOSPC && count > 0);
+    while (count) CHECK(!semctl(ids[--count], 0, IPC_RMID));
+}
+
 static const struct test_case cases[] = {
     CASE(a_key_names_one_segment), CASE(a_segment_outlives_its_users),
     CASE(a_removed_segment_lasts_while_it_is_attached), CASE(segments_that_are_gone_take_no_room),
     CASE(a_segment_goes_where_it_is_told), CASE(a_segment_has_an_owner),
+    CASE(semaphores_can_be_set_and_read), CASE(operations_happen_together_or_not_at_all),
+    CASE(a_sleeper_sees_a_passing_zero), CASE(signals_and_removal_end_a_wait),
+    CASE(the_end_of_a_process_undoes_its_operations), CASE(semaphores_cannot_fill_memory),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

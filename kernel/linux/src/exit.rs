@@ -12,6 +12,7 @@ use crate::futex::robust;
 use crate::process::table::TABLE;
 use crate::process::timers::Timers;
 use crate::process::{INIT, Process, Status, trace};
+use crate::sysv::semaphores;
 use crate::task::Task;
 use crate::user::UserAccess;
 
@@ -52,6 +53,7 @@ impl Task {
         thread::set_space(None);
         if let Some(status) = leave(&process, tid) {
             let before = thread.cpu_time();
+            semaphores::undo_all(&process);
             process.set_image(None);
             let timers = core::mem::take::<Timers>(&mut process.timers.lock());
             drop(timers);

@@ -29,7 +29,7 @@ use pagoda_hal::{UserContext, VirtAddr as At};
 use self::process::{
     capabilities, credentials, exec, exit, identity, limits, scheduling, usage, wait,
 };
-use self::sysv::segments;
+use self::sysv::{segments, semaphores};
 use crate::arch;
 use crate::arch::linux::*;
 use crate::credentials::Kind::{Group, User};
@@ -158,6 +158,10 @@ fn process_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<R
         __NR_shmat => segments::shmat(task, a as u32, At(b), c as u32),
         __NR_shmdt => segments::shmdt(task, At(a)),
         __NR_shmctl => segments::shmctl(task, a as u32, b as u32, At(c)),
+        __NR_semget => semaphores::semget(task, a as u32, b as u32, c as u32),
+        __NR_semop => semaphores::semop(task, a as u32, At(b), c as u32, At(0)),
+        __NR_semtimedop => semaphores::semop(task, a as u32, At(b), c as u32, At(d)),
+        __NR_semctl => semaphores::semctl(task, a as u32, b as u32, c as u32, d),
 
         __NR_uname => system::uname(task, At(a)),
         __NR_sysinfo => system::sysinfo(task, At(a)),

@@ -14,7 +14,7 @@ pub mod usage;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::fmt;
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use linux_raw_sys::general::*;
 use pagoda_core::sync::Lock;
@@ -52,6 +52,8 @@ pub struct Process {
     pub memory_locking: AtomicU32,
     pub timers: Lock<Timers>,
     pub polled_time: Lock<PolledTime>,
+    /// True once the process has used `SEM_UNDO`, so that its end must look at the semaphores.
+    pub has_semaphore_undo: AtomicBool,
     /// Woken when a child has something to report, or a thread leaves.
     pub changed: WaitQueue,
 }
@@ -127,6 +129,7 @@ impl Process {
             memory_locking: AtomicU32::new(0),
             timers: Lock::new(Timers::default()),
             polled_time: Lock::new(PolledTime::default()),
+            has_semaphore_undo: AtomicBool::new(false),
             changed: WaitQueue::new(),
         })
     }

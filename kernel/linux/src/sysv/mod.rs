@@ -5,8 +5,10 @@
 
 pub mod registry;
 pub mod segments;
+pub mod semaphores;
 
 /// Frees the objects that were never removed. No process is left to use one.
 pub fn remove_all() {
     segments::SEGMENTS.clear();
+    semaphores::SETS.clear();
 }

@@ -42,6 +42,9 @@ pub const PLATFORM: &str = "v7l";
 pub const ELF_MACHINE: u16 = object::elf::EM_ARM;
 pub type ElfHeader = object::elf::FileHeader32<object::NativeEndian>;
 
+/// How many 64-bit words each time of `struct semid64_ds` takes, with its padding.
+pub const SEMAPHORE_TIME_WORDS: usize = 1;
+
 pub const MMAP_OFFSET_UNIT: u64 = 4096;
 pub const ARCH_MAP_FLAGS: u32 = 0;
 

@@ -17,6 +17,9 @@ pub const PLATFORM: &str = MACHINE;
 pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
 pub type ElfHeader = object::elf::FileHeader64<object::NativeEndian>;
 
+/// How many 64-bit words each time of `struct semid64_ds` takes, with its padding.
+pub const SEMAPHORE_TIME_WORDS: usize = 2;
+
 /// The flags of `mmap` that only this architecture has. None is supported.
 pub const ARCH_MAP_FLAGS: u32 = MAP_32BIT;
 

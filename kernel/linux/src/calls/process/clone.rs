@@ -23,8 +23,7 @@ use crate::task::{SpaceUsers, Task, VforkHold};
 use crate::unsupported::unsupported;
 use crate::user::{USER_END, UserAccess};
 
-/// The flags that `clone` accepts. `CLONE_SYSVSEM` shares nothing that exists here, and Linux too
-/// ignores `CLONE_DETACHED`.
+/// The flags that `clone` accepts. Linux too ignores `CLONE_DETACHED`.
 const SUPPORTED: u32 = CSIGNAL
     | CLONE_VM
     | CLONE_FS
@@ -59,8 +58,11 @@ impl Request {
             || self.has(CLONE_SIGHAND) && !self.has(CLONE_VM)
         {
             Err(Errno::EINVAL)
-        } else if self.has(!SUPPORTED) || self.has(CLONE_SIGHAND) && !self.has(CLONE_THREAD) {
-            // Gap in clone: no namespaces, pidfds, tracing or `CLONE_PARENT`; only threads share handlers.
+        } else if self.has(!SUPPORTED)
+            || self.has(CLONE_SIGHAND | CLONE_SYSVSEM) && !self.has(CLONE_THREAD)
+        {
+            // Gap in clone: no namespaces, pidfds, tracing or `CLONE_PARENT`; only threads share
+            // handlers and the adjustments of `SEM_UNDO`.
             Err(unsupported(task, "clone:flags", Errno::EINVAL))
         } else if self.has(CLONE_SETTLS) && self.tls >= USER_END {
             Err(Errno::EPERM)

@@ -1,6 +1,7 @@
 //! The System V calls, and the commands and records that they have in common.
 
 pub mod segments;
+pub mod semaphores;
 
 use pagoda_hal::VirtAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
