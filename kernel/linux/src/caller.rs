@@ -4,7 +4,7 @@
 //! `Task` holds files, so the file layer cannot name one without a circle. It takes a [`Caller`].
 //! Only slow paths go through the trait's table: a copy that does not fault is inlined.
 
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use core::sync::atomic::AtomicU32;
 
 use pagoda_core::{Space, Thread, WaitError, sched};
@@ -12,7 +12,7 @@ use pagoda_hal::PageFault;
 
 use crate::credentials::{Credentials, Pid};
 use crate::errno::{Errno, Result};
-use crate::signal::Signal;
+use crate::signal::{Dequeued, SigSet, Signal, Watcher};
 
 /// What the lower layers may ask of the running thread. `Task` is the only implementation.
 pub trait Caller {
@@ -47,6 +47,16 @@ pub trait Caller {
 
     /// Sends the caller a signal that its own call gave rise to, such as `SIGPIPE`.
     fn raise(&self, signal: Signal);
+
+    /// Makes `watcher` hear of the signals that the caller's process is sent from now on, and
+    /// returns those that are pending for the caller already.
+    fn watch_signals(&self, watcher: Weak<dyn Watcher>) -> Result<SigSet>;
+
+    /// Takes one of the caller's pending signals that is in `wanted`.
+    fn dequeue_signal(&self, wanted: SigSet) -> Option<Dequeued>;
+
+    /// Makes a signal pending again, because its details could not be copied out.
+    fn requeue_signal(&self, signal: Dequeued);
 
     /// Kills the process with the most memory. Only `memory::shortage` decides to do this.
     fn kill_largest_process(&self);

@@ -28,6 +28,7 @@ pub fn file_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Resul
         __NR_epoll_create => epoll::create(task, 0),
         __NR_epoll_wait => epoll::wait(task, [a, b, c, d, 0, 0]),
         __NR_eventfd => streams::eventfd(task, a as u32, 0),
+        __NR_signalfd => streams::signalfd(task, a as i32, b, c, 0),
         __NR_stat => attributes::stat(task, Path(first, 0), b),
         __NR_lstat => attributes::stat(task, Path(first, AT_SYMLINK_NOFOLLOW), b),
         __NR_access => attributes::access(task, first, b as u32, 0),

@@ -174,7 +174,7 @@ impl Stream for Socket {
         self.0.send(buffers, bits_if(!may_block, MSG_DONTWAIT), Files::new())
     }
 
-    fn events(&self) -> u32 {
+    fn events(&self, _task: &dyn Caller) -> u32 {
         self.0.events()
     }
 

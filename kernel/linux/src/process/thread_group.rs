@@ -18,7 +18,7 @@ use super::usage::Usage;
 use super::{Name, State, Status};
 use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
-use crate::signal::{Action, Actions, Disposition, Pending, SigInfo, SigSet, Signal};
+use crate::signal::{Action, Actions, Disposition, Pending, SigInfo, SigSet, Signal, Watchers};
 
 /// What other threads may know of one thread, and change.
 pub struct Member {
@@ -68,6 +68,8 @@ pub struct ThreadGroup {
     pub actions: Actions,
     /// Signals that any thread may take.
     pub pending: Pending,
+    /// Those who hear of each signal that becomes pending, for the process or for a thread.
+    pub watchers: Watchers,
     /// The thread that was last picked for such a signal, and so is likely to want the next.
     last_recipient: Pid,
     phase: Phase,
@@ -95,6 +97,7 @@ impl ThreadGroup {
             members: BTreeMap::from([(tid, first)]),
             actions,
             pending: Pending::default(),
+            watchers: Watchers::default(),
             last_recipient: tid,
             phase: Phase::Running,
             halted: 0,
@@ -212,6 +215,7 @@ impl ThreadGroup {
             Some(tid) => self.member(tid).pending.push(info)?,
             None => self.pending.push(info)?,
         }
+        self.watchers.notify(signal);
         Ok(continued)
     }
 

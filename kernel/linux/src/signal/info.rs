@@ -2,7 +2,7 @@
 
 use linux_raw_sys::general::*;
 use pagoda_hal::VirtAddr;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::Signal;
 use crate::credentials::Pid;
@@ -33,6 +33,51 @@ pub struct SigInfo {
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct PaddedInfo(SigInfo, [u8; SI_MAX_SIZE as usize - size_of::<SigInfo>()]);
+
+/// `struct signalfd_siginfo`, which gives each of `siginfo_t`'s fields a place of its own.
+#[derive(FromZeros, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct SignalFdInfo {
+    number: u32,
+    errno: i32,
+    code: i32,
+    /// The sender's process ID and real user ID.
+    sender: [u32; 2],
+    fd: u32,
+    timer: u32,
+    band: u32,
+    overruns: u32,
+    trap: u32,
+    status: u32,
+    int_value: u32,
+    pointer_value: u64,
+    child_times: [u64; 2],
+    address: u64,
+    padding: [u8; 48],
+}
+
+impl From<SigInfo> for SignalFdInfo {
+    fn from(info: SigInfo) -> Self {
+        let SigInfo { number, errno, code, source, value, .. } = info;
+        let mut record = Self { number, errno, code, ..Self::new_zeroed() };
+        let has_own_code = (1..SI_KERNEL as i32).contains(&code);
+        match number {
+            _ if code == SI_TIMER => [record.timer, record.overruns] = source,
+            SIGILL | SIGTRAP | SIGBUS | SIGFPE | SIGSEGV if has_own_code => {
+                record.address = info.address().0 as u64;
+            }
+            SIGCHLD if has_own_code => {
+                (record.sender, record.status) = (source, value as u32);
+                record.child_times = info.child_times.map(|ticks| ticks as u64);
+            }
+            _ => record.sender = source,
+        }
+        if code < 0 {
+            (record.int_value, record.pointer_value) = (value as u32, value as isize as u64);
+        }
+        record
+    }
+}
 
 impl SigInfo {
     /// A signal with the `si_code` `code`, from process or timer `sender`.

@@ -4,6 +4,7 @@
 
 mod info;
 mod pending;
+mod watchers;
 
 use core::ops::{BitAnd, BitOr, Index, IndexMut, Not};
 
@@ -11,8 +12,9 @@ use linux_raw_sys::general::*;
 use pagoda_hal::VirtAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub use self::info::{PaddedInfo, SigInfo};
+pub use self::info::{PaddedInfo, SigInfo, SignalFdInfo};
 pub use self::pending::{MAX_QUEUED, MAX_TIMERS, Pending};
+pub use self::watchers::{Watcher, Watchers};
 use crate::errno::{Errno, Result};
 
 /// A signal's number, from 1 to 64.
@@ -264,6 +266,13 @@ impl AltStack {
 /// `EINVAL` unless a program has given the size of a [`SigSet`] correctly.
 pub fn check_set_size(size: usize) -> Result<()> {
     if size == size_of::<SigSet>() { Ok(()) } else { Err(Errno::EINVAL) }
+}
+
+/// A signal that has left its queue, and can still be put back.
+pub struct Dequeued {
+    pub info: SigInfo,
+    /// True if it was sent to the thread, and false if to the whole process.
+    pub is_for_thread: bool,
 }
 
 /// A signal that has been taken, and the action that it found.

@@ -1,6 +1,6 @@
 //! How a [`Task`] answers the layers below it.
 
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use core::sync::atomic::AtomicU32;
 
 use linux_raw_sys::general::SI_USER;
@@ -14,7 +14,8 @@ use crate::caller::{Caller, Killable};
 use crate::credentials::{Credentials, Pid};
 use crate::errno::{Errno, Result};
 use crate::process::oom;
-use crate::signal::Signal;
+use crate::process::table::TABLE;
+use crate::signal::{Dequeued, SigSet, Signal, Watcher};
 
 impl Caller for Task {
     #[inline]
@@ -68,6 +69,26 @@ impl Caller for Task {
         let info = self.outgoing_signal(signal, SI_USER as i32);
         let sent = self.process.thread_group.lock().send(info, Some(self.tid));
         sent.expect("a plain signal to a running thread is never refused");
+    }
+
+    fn watch_signals(&self, watcher: Weak<dyn Watcher>) -> Result<SigSet> {
+        let mut group = self.process.thread_group.lock();
+        group.watchers.add(watcher)?;
+        Ok(group.pending.signals() | group.member(self.tid).pending.signals())
+    }
+
+    fn dequeue_signal(&self, wanted: SigSet) -> Option<Dequeued> {
+        let mut group = self.process.thread_group.lock();
+        let is_for_thread = !(group.member(self.tid).pending.signals() & wanted).is_empty();
+        let info = group.take(self.tid, wanted)?;
+        drop(group);
+        self.process.note_delivery(&info);
+        Some(Dequeued { info, is_for_thread })
+    }
+
+    fn requeue_signal(&self, Dequeued { info, is_for_thread }: Dequeued) {
+        // The signal is lost only if others have filled the queue meanwhile.
+        let _ = TABLE.lock().send(&self.process, info, is_for_thread.then_some(self.tid));
     }
 
     fn kill_largest_process(&self) {

@@ -241,7 +241,7 @@ impl Stream for Master {
         })
     }
 
-    fn events(&self) -> u32 {
+    fn events(&self, _task: &dyn Caller) -> u32 {
         let state = self.0.state.lock();
         bits_if(!state.discipline.screen.output.is_empty(), READY_TO_READ)
             | bits_if(state.takes_keys(), READY_TO_WRITE)
@@ -292,7 +292,7 @@ impl Stream for Slave {
         })
     }
 
-    fn events(&self) -> u32 {
+    fn events(&self, _task: &dyn Caller) -> u32 {
         let state = self.0.state.lock();
         bits_if(state.discipline.is_readable(), READY_TO_READ)
             | bits_if(state.takes_output(), READY_TO_WRITE)

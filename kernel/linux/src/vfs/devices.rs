@@ -8,6 +8,7 @@ use super::buffers::Buffers;
 use super::open_file::{READY_TO_READ, READY_TO_WRITE, Stream};
 use super::poll_waker::PollWaker;
 use super::ram_file::ZERO_PAGE;
+use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::zeroed;
 use crate::flags::bits_if;
@@ -101,7 +102,7 @@ impl Stream for Console {
         Ok(())
     }
 
-    fn events(&self) -> u32 {
+    fn events(&self, _task: &dyn Caller) -> u32 {
         READY_TO_WRITE | bits_if(console::pending() > 0, READY_TO_READ)
     }
 

@@ -13,8 +13,6 @@
 
 use alloc::sync::{Arc, Weak};
 use core::mem::offset_of;
-use core::ops::ControlFlow;
-use core::ops::ControlFlow::{Break, Continue};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
@@ -78,6 +76,12 @@ impl Interest {
         !self.closed.iter().any(|closed| closed.load(Relaxed))
     }
 
+    /// The wanted events that the file has now.
+    fn events(&self, task: &dyn Caller) -> u32 {
+        let held = self.file.upgrade().and_then(|file| Some(file.stream()?.events(task)));
+        held.unwrap_or(0) & self.request.lock().events
+    }
+
     /// Puts the interest on its instance's ready list, unless it is there already.
     pub fn mark_ready(self: &Arc<Self>) {
         let Some(epoll) = self.epoll.upgrade() else { return };
@@ -109,29 +113,24 @@ impl ReadyList {
         }
     }
 
-    /// Takes each interest off the ready list once, and visits those whose file really has wanted
-    /// events. Returns true if `visit` broke off.
-    fn scan(&self, mut visit: impl FnMut(&Arc<Interest>, u32) -> ControlFlow<()>) -> bool {
+    /// Takes each interest off the ready list once. One that is listed meanwhile is left there.
+    fn drain(&self) -> impl Iterator<Item = Arc<Interest>> {
         let end = self.listings.load(Relaxed);
-        let next = || {
+        core::iter::from_fn(move || {
             let mut list = self.list.lock();
             (list.front().get()?.listed_at.load(Relaxed) < end).then(|| list.pop_front())?
-        };
-        core::iter::from_fn(next).any(|interest| {
-            let held = interest.file.upgrade().and_then(|file| Some(file.stream()?.events()));
-            let events = held.unwrap_or(0) & interest.request.lock().events;
-            events != 0 && visit(&interest, events).is_break()
         })
     }
 
     /// Stores up to `most` events, and returns how many.
     fn report(&self, task: &mut impl Caller, to: VirtAddr, most: usize) -> Result<usize> {
         let (mut count, mut outcome) = (0, Ok(()));
-        self.scan(|interest, events| {
+        for interest in self.drain() {
+            let events = interest.events(task);
             let mut current = interest.request.lock();
             let request = *current;
             if request.events & events == 0 {
-                return Continue(());
+                continue;
             }
             if request.events & EPOLLONESHOT != 0 {
                 current.events = 0;
@@ -148,8 +147,10 @@ impl ReadyList {
                 interest.mark_ready();
             }
             count += usize::from(outcome.is_ok());
-            if outcome.is_ok() && count < most { Continue(()) } else { Break(()) }
-        });
+            if outcome.is_err() || count == most {
+                break;
+            }
+        }
         if count > 0 { Ok(count) } else { outcome.and(Ok(0)) }
     }
 }
@@ -164,6 +165,7 @@ impl Epoll {
     /// `action` says. `own` is the open file that this instance is.
     pub fn control(
         &self,
+        task: &dyn Caller,
         own: &OpenFile,
         action: u32,
         (file, fd): (&Arc<OpenFile>, usize),
@@ -210,7 +212,7 @@ impl Epoll {
         drop(interests);
         waker.watched.store(true, Relaxed);
         waker.queue.wake_all();
-        if file.stream().is_some_and(|stream| stream.events() & request.events != 0) {
+        if file.stream().is_some_and(|stream| stream.events(task) & request.events != 0) {
             interest.mark_ready();
         }
         epoll.sweep_if_due();
@@ -248,12 +250,9 @@ impl Stream for Epoll {
         Some(self)
     }
 
-    fn events(&self) -> u32 {
-        let ready = self.0.scan(|interest, _| {
-            interest.mark_ready();
-            Break(())
-        });
-        if ready { READY_TO_READ } else { 0 }
+    fn events(&self, task: &dyn Caller) -> u32 {
+        let ready = self.0.drain().find(|interest| interest.events(task) != 0);
+        ready.inspect(Interest::mark_ready).map_or(0, |_| READY_TO_READ)
     }
 
     fn waker(&self) -> Option<&PollWaker> {

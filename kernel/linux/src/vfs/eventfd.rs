@@ -61,7 +61,7 @@ impl Stream for EventFd {
         })
     }
 
-    fn events(&self) -> u32 {
+    fn events(&self, _task: &dyn Caller) -> u32 {
         let count = *self.count.lock();
         bits_if(count > 0, READY_TO_READ) | bits_if(count < MAX_COUNT, READY_TO_WRITE)
     }

@@ -21,6 +21,7 @@ use super::epoll::Epoll;
 use super::inode::{Content, FileSystem, Inode};
 use super::poll_waker::PollWaker;
 use super::seq_file::SeqFile;
+use super::signalfd::SignalFd;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
@@ -41,8 +42,8 @@ pub trait Stream: Send + Sync + 'static {
         Err(Errno::EINVAL)
     }
 
-    /// The `POLL*` conditions that hold.
-    fn events(&self) -> u32;
+    /// The `POLL*` conditions that hold for `task`. Only a signalfd's depend on who asks.
+    fn events(&self, task: &dyn Caller) -> u32;
     /// The waker that is told whenever one more of the events may hold. Only the console has none.
     fn waker(&self) -> Option<&PollWaker>;
 
@@ -62,6 +63,11 @@ pub trait Stream: Send + Sync + 'static {
 
     /// The stream as an epoll instance, if it is one.
     fn as_epoll(&self) -> Option<&Epoll> {
+        None
+    }
+
+    /// The stream as a signalfd, if it is one.
+    fn as_signalfd(&self) -> Option<&SignalFd> {
         None
     }
 

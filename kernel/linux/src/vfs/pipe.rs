@@ -166,7 +166,7 @@ impl Stream for PipeEnd {
         Ok(())
     }
 
-    fn events(&self) -> u32 {
+    fn events(&self, _task: &dyn Caller) -> u32 {
         let Self { pipe, reads, writes, earlier_writers } = self;
         let had_writer = *earlier_writers != Some(pipe.writers.opened.load(Acquire));
         bits_if(*reads && had_writer && pipe.writers.is_closed(), POLLHUP)

@@ -43,7 +43,7 @@ pub fn control(task: &mut Task, fd: usize, action: u32, target: usize, at: usize
         // Gap in epoll_ctl: one epoll cannot watch another. `EPOLLEXCLUSIVE` wakes every epoll.
         return Err(unsupported(task, "epoll_ctl:nested", Errno::ELOOP));
     }
-    epoll.control(&own, action, (&file, table::index(target)), request).and(Ok(0))
+    epoll.control(task, &own, action, (&file, table::index(target)), request).and(Ok(0))
 }
 
 /// Serves `epoll_pwait`. The last two arguments are the address and size of a signal mask to wait

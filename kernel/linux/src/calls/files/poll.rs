@@ -39,12 +39,12 @@ impl Watch {
         self.file.as_ref()?.stream()
     }
 
-    fn events(&self) -> u32 {
+    fn events(&self, task: &Task) -> u32 {
         if self.file.as_ref().is_some_and(|file| epoll::can_never_have(file, self.wanted)) {
             return 0;
         }
         let always = if self.file.is_some() { READY_TO_READ | READY_TO_WRITE } else { POLLNVAL };
-        self.stream().map_or(always, Stream::events) & self.wanted
+        self.stream().map_or(always, |stream| stream.events(task)) & self.wanted
     }
 }
 
@@ -55,16 +55,16 @@ fn wait(
     deadline: Option<u64>,
     mask: Mask,
 ) -> Result<usize> {
-    task.with_signal_mask(VirtAddr(mask[0]), mask[1], |_| {
+    task.with_signal_mask(VirtAddr(mask[0]), mask[1], |task| {
         loop {
-            watches.iter_mut().for_each(|watch| watch.found = watch.events());
+            watches.iter_mut().for_each(|watch| watch.found = watch.events(task));
             if watches.iter().any(|watch| watch.found != 0) {
                 return Ok(0);
             }
             let mut queues = Vec::new();
             queues.try_reserve_exact(watches.len())?;
             queues.extend(watches.iter().filter_map(Watch::stream).map(Stream::queue));
-            let ready = || watches.iter().any(|watch| watch.events() != 0).then_some(());
+            let ready = || watches.iter().any(|watch| watch.events(task) != 0).then_some(());
             match WaitQueue::wait_on_any(&queues, deadline, ready)? {
                 Ok(()) => {}
                 Err(WaitError::TimedOut) => return Ok(0),
