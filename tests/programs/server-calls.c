@@ -80,8 +80,55 @@ static void a_signalfd_serves_whoever_waits_on_it(void) {
     CHECK(read(fd, &got, sizeof got) == sizeof got && got.ssi_code == SI_TKILL);
 }
 
+static int set_timer(int fd, int flags, long long time, long long interval) {
+    return timerfd_settime(fd, flags, &(struct itimerspec){timespec_of(interval), timespec_of(time)}, 0);
+}
+
+static void a_timerfd_expires_no_sooner_than_it_should(void) {
+    const clockid_t clocks[] = {CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_BOOTTIME};
+    uint64_t count;
+    for (size_t i = 0; i < COUNT(clocks); i++) {
+        int fd = timerfd_create(clocks[i], 0), epoll = epoll_create1(0);
+        long long start = now(clocks[i]);
+        CHECK(!set_timer(fd, 0, 3 * MS, 0) && read(fd, &count, 8) == 8 && count == 1 && now(clocks[i]) >= start + 3 * MS);
+        CHECK(!watch(epoll, fd, EPOLLIN | EPOLLET) && next_ready(epoll, 0) == -1);
+        start = now(clocks[i]);
+        CHECK(!set_timer(fd, TFD_TIMER_ABSTIME, start + 2 * MS, 2 * MS));
+        for (uint64_t total = 0; total < 5;) {
+            CHECK(next_ready(epoll, -1) == fd && read(fd, &count, 8) == 8);
+            CHECK(now(clocks[i]) >= start + (long long)(total += count) * 2 * MS);
+        }
+        CHECK(!close(fd));
+    }
+}
+
+static void a_timerfd_counts_what_was_not_read(void) {
+    const long long hour = 3600000LL * MS;
+    struct itimerspec setting;
+    uint64_t count;
+    int fd = timerfd_create(CLOCK_REALTIME, TFD_NONBLOCK);
+    FAILS(read(fd, &count, 8), EAGAIN);
+    CHECK(!set_timer(fd, TFD_TIMER_ABSTIME, now(CLOCK_REALTIME) - 2 * hour, hour) && events(fd, -1) == POLLIN);
+    FAILS(read(fd, &count, 7), EINVAL);
+    if (is_pagoda()) FAILS(read(fd, forbidden(), 8), EFAULT);
+    CHECK(read(fd, &count, 8) == 8 && count == 3 && !events(fd, 0) && !timerfd_gettime(fd, &setting));
+    CHECK(setting.it_interval.tv_sec == 3600 && setting.it_value.tv_sec > 0 && setting.it_value.tv_sec <= 3600);
+    CHECK(!set_timer(fd, 0, 1, 1) && events(fd, -1) == POLLIN);
+    CHECK(!timerfd_settime(fd, 0, &(struct itimerspec){{0, 0}, {0, 0}}, &setting) && setting.it_interval.tv_nsec == 1);
+    CHECK(!events(fd, 0) && !timerfd_gettime(fd, &setting) && !setting.it_value.tv_sec && !setting.it_value.tv_nsec);
+#ifdef SYS_timerfd_settime64
+    int64_t wide[4] = {0, 0, 1LL << 32, 0};
+    CHECK(!syscall(SYS_timerfd_settime64, fd, 0, wide, 0) && !syscall(SYS_timerfd_gettime64, fd, wide) && wide[2] > INT_MAX);
+#endif
+    FAILS(set_timer(fd, 4, 1, 0), EINVAL);
+    FAILS(set_timer(fd, 0, -1, 0), EINVAL);
+    FAILS(set_timer(eventfd(0, 0), 0, 1, 0), EINVAL);
+    FAILS(timerfd_create(CLOCK_PROCESS_CPUTIME_ID, 0), EINVAL);
+}
+
 static const struct test_case cases[] = {
     CASE(a_signalfd_gives_each_signal_its_details), CASE(a_signalfd_serves_whoever_waits_on_it),
+    CASE(a_timerfd_expires_no_sooner_than_it_should), CASE(a_timerfd_counts_what_was_not_read),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

@@ -33,6 +33,7 @@ pub mod seq_file;
 pub mod signalfd;
 pub mod stat;
 pub mod table;
+pub mod timerfd;
 
 pub use self::archive::MountError;
 pub use self::mount::{mount_root, unmount_root};

@@ -22,6 +22,7 @@ use super::inode::{Content, FileSystem, Inode};
 use super::poll_waker::PollWaker;
 use super::seq_file::SeqFile;
 use super::signalfd::SignalFd;
+use super::timerfd::TimerFd;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
@@ -68,6 +69,11 @@ pub trait Stream: Send + Sync + 'static {
 
     /// The stream as a signalfd, if it is one.
     fn as_signalfd(&self) -> Option<&SignalFd> {
+        None
+    }
+
+    /// The stream as a timerfd, if it is one.
+    fn as_timerfd(&self) -> Option<&TimerFd> {
         None
     }
 

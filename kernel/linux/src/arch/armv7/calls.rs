@@ -22,13 +22,15 @@ use crate::user::UserAccess;
 use crate::vfs::path::CWD;
 
 /// Each call that takes 64-bit times, and the older one that it is otherwise the same as.
-const TIME64_CALLS: [(u32, u32); 11] = [
+const TIME64_CALLS: [(u32, u32); 13] = [
     (__NR_clock_gettime64, __NR_clock_gettime),
     (__NR_futex_time64, __NR_futex),
     (__NR_clock_getres_time64, __NR_clock_getres),
     (__NR_clock_nanosleep_time64, __NR_clock_nanosleep),
     (__NR_timer_gettime64, __NR_timer_gettime),
     (__NR_timer_settime64, __NR_timer_settime),
+    (__NR_timerfd_gettime64, __NR_timerfd_gettime),
+    (__NR_timerfd_settime64, __NR_timerfd_settime),
     (__NR_utimensat_time64, __NR_utimensat),
     (__NR_pselect6_time64, __NR_pselect6),
     (__NR_ppoll_time64, __NR_ppoll),

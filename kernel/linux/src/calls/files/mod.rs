@@ -14,6 +14,7 @@ pub mod poll;
 mod staging;
 pub mod streams;
 pub mod sync;
+mod timerfd;
 
 use self::attributes::FileArgument::{Descriptor, Path};
 use self::io::Direction::{Read, Write};
@@ -87,6 +88,9 @@ fn other_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<u
         __NR_epoll_pwait => epoll::wait(task, args),
         __NR_eventfd2 => streams::eventfd(task, a as u32, b as u32),
         __NR_signalfd4 => streams::signalfd(task, a as i32, b, c, d as u32),
+        __NR_timerfd_create => timerfd::create(task, a as u32, b as u32),
+        __NR_timerfd_settime => timerfd::settime(task, a, b as u32, c, d),
+        __NR_timerfd_gettime => timerfd::gettime(task, a, b),
 
         __NR_socket => net::socket(task, [a as u32, b as u32, c as u32]),
         __NR_socketpair => net::socketpair(task, [a as u32, b as u32, c as u32], d),
