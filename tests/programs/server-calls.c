@@ -126,9 +126,45 @@ static void a_timerfd_counts_what_was_not_read(void) {
     FAILS(timerfd_create(CLOCK_PROCESS_CPUTIME_ID, 0), EINVAL);
 }
 
+static void events_pass_up_a_chain_of_epolls(void) {
+    int chain[5], counter = eventfd(0, 0);
+    eventfd_t count;
+    for (int i = 0; i < 5; i++) CHECK(!watch(chain[i] = epoll_create1(0), i ? chain[i - 1] : counter, EPOLLIN));
+    CHECK(next_ready(chain[4], 0) == -1);
+    pid_t writer = CHILD(await_sleep(getppid()); CHECK(!eventfd_write(counter, 1)));
+    CHECK(next_ready(chain[4], -1) == chain[3] && next_ready(chain[4], 0) == chain[3] && events(chain[2], 0) == POLLIN);
+    EXITS(0, writer);
+    CHECK(next_ready(chain[0], 0) == counter && !eventfd_read(counter, &count) && next_ready(chain[4], 0) == -1);
+    FAILS(watch(epoll_create1(0), chain[4], EPOLLIN), ELOOP);
+    FAILS(watch(chain[0], epoll_create1(0), EPOLLIN), ELOOP);
+    CHECK(!close(chain[2]) && !watch(chain[0], chain[4], EPOLLIN));
+}
+
+static void epolls_cannot_form_a_loop(void) {
+    int one = epoll_create1(0), other = epoll_create1(0), counter = eventfd(1, 0);
+    FAILS(watch(one, one, EPOLLIN), EINVAL);
+    FAILS(watch(one, other, EPOLLIN | EPOLLEXCLUSIVE), EINVAL);
+    CHECK(!watch(other, counter, EPOLLIN) && !watch(one, other, EPOLLIN));
+    FAILS(watch(one, other, EPOLLIN), EEXIST);
+    FAILS(watch(other, one, EPOLLIN), ELOOP);
+    CHECK(!epoll_ctl(one, EPOLL_CTL_DEL, other, 0) && !watch(other, one, EPOLLIN));
+    CHECK(!events(one, 0) && next_ready(other, 0) == counter);
+}
+
+static void an_inner_epoll_has_one_edge_for_each_event(void) {
+    int outer = epoll_create1(0), inner = epoll_create1(0), counter = eventfd(0, 0);
+    CHECK(!watch(inner, counter, EPOLLIN) && !watch(outer, inner, EPOLLIN | EPOLLET));
+    for (int round = 0; round < 3; round++) {
+        CHECK(!eventfd_write(counter, 1) && next_ready(outer, 0) == inner);
+        CHECK(events(inner, 0) == POLLIN && next_ready(outer, 0) == -1);
+    }
+}
+
 static const struct test_case cases[] = {
     CASE(a_signalfd_gives_each_signal_its_details), CASE(a_signalfd_serves_whoever_waits_on_it),
     CASE(a_timerfd_expires_no_sooner_than_it_should), CASE(a_timerfd_counts_what_was_not_read),
+    CASE(events_pass_up_a_chain_of_epolls), CASE(epolls_cannot_form_a_loop),
+    CASE(an_inner_epoll_has_one_edge_for_each_event),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

@@ -73,6 +73,7 @@ pub fn run_init(
     sched::wind_down();
     *TABLE.lock() = ProcessTable::EMPTY;
     sysv::remove_all();
+    vfs::epoll_nesting::clear();
     vfs::unmount_root();
     Ok(())
 }

@@ -9,7 +9,8 @@
 //! by that look or lists the interest again.
 //!
 //! Lock order: a waker's interests, an instance's ready list, an interest's request. No file is
-//! asked or dropped under any of them.
+//! asked or dropped under any of them. If one instance watches another, the inner one's ready list
+//! comes before its own waker's interests. [`epoll_nesting`](super::epoll_nesting) rules out loops.
 
 use alloc::sync::{Arc, Weak};
 use core::mem::offset_of;
@@ -22,11 +23,13 @@ use pagoda_core::sync::Lock;
 use pagoda_core::{WaitError, sched, time};
 use pagoda_hal::VirtAddr;
 
+use super::epoll_nesting::MAX_DEPTH;
 use super::open_file::{OpenFile, READY_TO_READ, Stream};
 use super::poll_waker::PollWaker;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
+use crate::flags::bits_if;
 use crate::user::UserAccess;
 
 /// How many epoll instances may watch one file. It bounds the time that a wake-up takes.
@@ -65,6 +68,10 @@ struct ReadyList {
     listings: AtomicU64,
     /// How many more changes may be made before the next sweep. It is used under the list's lock.
     changes_to_sweep: AtomicUsize,
+    /// True if the instances that watch this one have been told of an event, and none has looked
+    /// since. They need not be told again, so a wake-up passes through an instance only once,
+    /// however many paths lead there. It is used under the list's lock.
+    watchers_told: AtomicBool,
     waker: PollWaker,
 }
 
@@ -76,10 +83,18 @@ impl Interest {
         !self.closed.iter().any(|closed| closed.load(Relaxed))
     }
 
-    /// The wanted events that the file has now.
-    fn events(&self, task: &dyn Caller) -> u32 {
-        let held = self.file.upgrade().and_then(|file| Some(file.stream()?.events(task)));
-        held.unwrap_or(0) & self.request.lock().events
+    /// The wanted events that the file has now. The question has come through `depth` other
+    /// instances.
+    fn events(&self, task: &dyn Caller, depth: usize) -> u32 {
+        let wanted = self.request.lock().events;
+        let Some(file) = self.file.upgrade().filter(|_| wanted != 0) else { return 0 };
+        let held = match file.as_epoll() {
+            // No chain is this long at one moment, but one can change while it is being followed.
+            Some(_) if depth == MAX_DEPTH => 0,
+            Some(inner) => bits_if(inner.0.has_events(task, depth + 1), READY_TO_READ),
+            None => file.stream().map_or(0, |stream| stream.events(task)),
+        };
+        held & wanted
     }
 
     /// Puts the interest on its instance's ready list, unless it is there already.
@@ -89,7 +104,11 @@ impl Interest {
         if !self.link.is_linked() {
             self.listed_at.store(epoll.listings.fetch_add(1, Relaxed), Relaxed);
             list.push_back(self.clone());
-            epoll.waker.wake(READY_TO_READ);
+            epoll.waker.wake_threads(READY_TO_READ);
+        }
+        // To an edge-triggered watcher, this is a new event even if the interest was listed.
+        if !epoll.watchers_told.swap(true, Relaxed) {
+            epoll.waker.wake_watchers(READY_TO_READ);
         }
     }
 }
@@ -122,11 +141,39 @@ impl ReadyList {
         })
     }
 
+    /// True if a wait would find an event. An interest that has one is left where it is, because
+    /// listing it anew would look like a new event to those who watch this instance.
+    fn has_events(&self, task: &dyn Caller, depth: usize) -> bool {
+        let list = self.list.lock();
+        self.watchers_told.store(false, Relaxed);
+        let end = self.listings.load(Relaxed);
+        drop(list);
+        loop {
+            let first = self.list.lock().front().clone_pointer();
+            let Some(first) = first.filter(|it| it.listed_at.load(Relaxed) < end) else {
+                return false;
+            };
+            if first.events(task, depth) != 0 {
+                return true;
+            }
+            let mut list = self.list.lock();
+            if list.front().get().is_some_and(|front| core::ptr::eq(front, &*first)) {
+                list.pop_front();
+            }
+            drop(list);
+            // A wake-up since that look would have found the interest listed, and done nothing.
+            if first.events(task, depth) != 0 {
+                first.mark_ready();
+                return true;
+            }
+        }
+    }
+
     /// Stores up to `most` events, and returns how many.
     fn report(&self, task: &mut impl Caller, to: VirtAddr, most: usize) -> Result<usize> {
         let (mut count, mut outcome) = (0, Ok(()));
         for interest in self.drain() {
-            let events = interest.events(task);
+            let events = interest.events(task, 0);
             let mut current = interest.request.lock();
             let request = *current;
             if request.events & events == 0 {
@@ -251,17 +298,10 @@ impl Stream for Epoll {
     }
 
     fn events(&self, task: &dyn Caller) -> u32 {
-        let ready = self.0.drain().find(|interest| interest.events(task) != 0);
-        ready.inspect(Interest::mark_ready).map_or(0, |_| READY_TO_READ)
+        bits_if(self.0.has_events(task, 0), READY_TO_READ)
     }
 
     fn waker(&self) -> Option<&PollWaker> {
         Some(&self.0.waker)
     }
-}
-
-/// True if `file` is an epoll instance and `wanted` has no event that one can have. Asking an epoll
-/// for its events wakes its waiters, so a `poll` that can never be satisfied must not ask.
-pub fn can_never_have(file: &OpenFile, wanted: u32) -> bool {
-    wanted & READY_TO_READ == 0 && file.as_epoll().is_some()
 }

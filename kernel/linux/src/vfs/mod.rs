@@ -18,6 +18,7 @@ pub mod buffers;
 pub mod devices;
 pub mod directory;
 pub mod epoll;
+pub mod epoll_nesting;
 pub mod eventfd;
 pub mod inode;
 pub mod locks;

@@ -104,7 +104,7 @@ pub struct OpenFile {
     /// The text that was last made for a file in `/proc`.
     seq_file: Lock<SeqFile>,
     /// See [`OpenFile::closed_flag`]. Only files that have to do with an epoll have one.
-    closed: Once<Arc<AtomicBool>>,
+    pub(super) closed: Once<Arc<AtomicBool>>,
 }
 
 /// A file's offset, on loan to one caller at a time.

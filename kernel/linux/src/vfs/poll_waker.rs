@@ -33,6 +33,15 @@ impl PollWaker {
     /// Wakes those who wait for any of `events`, which may have come to hold.
     #[inline]
     pub fn wake(&self, events: u32) {
+        self.wake_threads(events);
+        if self.watched.load(Relaxed) {
+            self.wake_watchers(events);
+        }
+    }
+
+    /// The half of [`PollWaker::wake`] that wakes threads.
+    #[inline]
+    pub(super) fn wake_threads(&self, events: u32) {
         self.queue.wake_all();
         if events != READY_TO_WRITE {
             self.readers.wake_first();
@@ -40,11 +49,13 @@ impl PollWaker {
         if events != READY_TO_READ {
             self.writers.wake_first();
         }
-        if self.watched.load(Relaxed) {
-            let interests = self.interests.lock();
-            let concerned = interests.iter().filter(|it| it.request.lock().events & events != 0);
-            concerned.for_each(Interest::mark_ready);
-        }
+    }
+
+    /// The half of [`PollWaker::wake`] that tells epoll instances.
+    pub(super) fn wake_watchers(&self, events: u32) {
+        let interests = self.interests.lock();
+        let concerned = interests.iter().filter(|it| it.request.lock().events & events != 0);
+        concerned.for_each(Interest::mark_ready);
     }
 
     /// Returns what `ready` gives, once it gives something. If the caller may not block, `EAGAIN`

@@ -8,14 +8,13 @@ use pagoda_hal::VirtAddr;
 
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::flags::check_flags;
+use crate::flags::{bits_if, check_flags};
 use crate::task::Task;
-use crate::unsupported::unsupported;
 use crate::user::UserAccess;
 use crate::vfs::epoll::{DATA_OFFSET, Epoll, EventRequest};
 use crate::vfs::inode::Content;
 use crate::vfs::open_file::{OpenFile, Stream};
-use crate::vfs::table;
+use crate::vfs::{epoll_nesting, table};
 
 /// What may be asked for together with `EPOLLEXCLUSIVE`.
 const EXCLUSIVE_EVENTS: u32 =
@@ -36,14 +35,20 @@ pub fn control(task: &mut Task, fd: usize, action: u32, target: usize, at: usize
     let (own, file) = (task.files.get(fd)?, task.files.get(target)?);
     file.stream().and_then(Stream::waker).ok_or(Errno::EPERM)?;
     let epoll = own.as_epoll().filter(|_| !Arc::ptr_eq(&own, &file)).ok_or(Errno::EINVAL)?;
+    let is_nested = file.as_epoll().is_some();
     if request.events & EPOLLEXCLUSIVE != 0 {
-        check_flags(request.events, if action == EPOLL_CTL_ADD { EXCLUSIVE_EVENTS } else { 0 })?;
+        // Gap in epoll_ctl: `EPOLLEXCLUSIVE` wakes every epoll.
+        let may_be_exclusive = action == EPOLL_CTL_ADD && !is_nested;
+        check_flags(request.events, bits_if(may_be_exclusive, EXCLUSIVE_EVENTS))?;
     }
-    if file.as_epoll().is_some() {
-        // Gap in epoll_ctl: one epoll cannot watch another. `EPOLLEXCLUSIVE` wakes every epoll.
-        return Err(unsupported(task, "epoll_ctl:nested", Errno::ELOOP));
+    if is_nested && action == EPOLL_CTL_ADD {
+        epoll_nesting::add(&own, &file)?;
     }
-    epoll.control(task, &own, action, (&file, table::index(target)), request).and(Ok(0))
+    let outcome = epoll.control(task, &own, action, (&file, table::index(target)), request);
+    if is_nested && matches!((action, outcome), (EPOLL_CTL_ADD, Err(_)) | (EPOLL_CTL_DEL, Ok(()))) {
+        epoll_nesting::remove(&own, &file);
+    }
+    outcome.and(Ok(0))
 }
 
 /// Serves `epoll_pwait`. The last two arguments are the address and size of a signal mask to wait

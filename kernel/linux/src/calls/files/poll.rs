@@ -15,8 +15,8 @@ use crate::fallible::zeroed;
 use crate::task::Task;
 use crate::time::Time;
 use crate::user::UserAccess;
+use crate::vfs::MAX_DESCRIPTORS;
 use crate::vfs::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
-use crate::vfs::{MAX_DESCRIPTORS, epoll};
 
 /// The events that put a descriptor in each of `select`'s sets: readable, writable and exceptional.
 const SET_EVENTS: [u32; 3] = [READY_TO_READ | POLLHUP | POLLERR, READY_TO_WRITE | POLLERR, POLLPRI];
@@ -40,9 +40,6 @@ impl Watch {
     }
 
     fn events(&self, task: &Task) -> u32 {
-        if self.file.as_ref().is_some_and(|file| epoll::can_never_have(file, self.wanted)) {
-            return 0;
-        }
         let always = if self.file.is_some() { READY_TO_READ | READY_TO_WRITE } else { POLLNVAL };
         self.stream().map_or(always, |stream| stream.events(task)) & self.wanted
     }
