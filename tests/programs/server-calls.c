@@ -160,11 +160,55 @@ static void an_inner_epoll_has_one_edge_for_each_event(void) {
     }
 }
 
+/* True if SIGIO, which must be blocked, was pending. */
+static int took_sigio(void) {
+    sigset_t set = set_of(SIGIO);
+    return sigtimedwait(&set, 0, &(struct timespec){0, 0}) == SIGIO;
+}
+
+/* nginx's master sets up the channel to each worker like this. */
+static void a_ready_file_signals_its_owner(void) {
+    char byte;
+    mask_signal(SIG_BLOCK, SIGIO);
+    for (int is_pipe = 0; is_pipe < 2; is_pipe++) {
+        CHECK(!(is_pipe ? pipe(ends) : socketpair(AF_UNIX, SOCK_STREAM, 0, ends)) && !fcntl(ends[0], F_GETOWN));
+        CHECK(!ioctl(ends[0], FIOASYNC, &(int){1}) && fcntl(ends[0], F_GETFL) & O_ASYNC);
+        CHECK(write(ends[1], "a", 1) == 1 && !took_sigio());
+        CHECK(!fcntl(ends[0], F_SETOWN, getpid()) && fcntl(ends[0], F_GETOWN) == getpid());
+        CHECK(write(ends[1], "b", 1) == 1 && took_sigio() && read(ends[0], &byte, 1) == 1 && !took_sigio());
+        CHECK(!fcntl(ends[0], F_SETFL, 0) && write(ends[1], "c", 1) == 1 && !took_sigio());
+        CHECK(!fcntl(ends[0], F_SETFL, O_ASYNC) && !close(ends[1]) && took_sigio());
+        CHECK(!close(ends[0]) && !took_sigio());
+    }
+    int file = memfd_create("plain", 0);
+    FAILS(ioctl(file, FIOASYNC, &(int){1}), ENOTTY);
+    CHECK(!fcntl(file, F_SETFL, O_ASYNC) && !(fcntl(file, F_GETFL) & O_ASYNC));
+}
+
+static void an_owner_can_be_a_group_or_a_thread(void) {
+    char byte;
+    CHECK(!setpgid(0, 0) && !pipe(ends) && !fcntl(ends[1], F_SETFL, O_ASYNC));
+    FAILS(fcntl(ends[1], F_SETOWN, INT_MAX), ESRCH);
+    FAILS(fcntl(ends[1], F_SETOWN_EX, &(struct f_owner_ex){3, 0}), EINVAL);
+    pid_t member = CHILD(pause());
+    mask_signal(SIG_BLOCK, SIGIO);
+    CHECK(!fcntl(ends[1], F_SETOWN, -getpid()) && fcntl(ends[1], F_GETOWN) == -getpid());
+    CHECK(write(ends[1], "abc", 3) == 3 && !took_sigio() && read(ends[0], &byte, 1) == 1 && took_sigio());
+    KILLED(SIGIO, member);
+    CHECK(!fcntl(ends[1], F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, getpid()}));
+    CHECK(read(ends[0], &byte, 1) == 1 && took_sigio());
+    NEEDS(!geteuid());
+    /* Naming an owner gives nobody the right to signal it. */
+    EXITS(0, CHILD(CHECK(!setuid(NOBODY) && !fcntl(ends[1], F_SETOWN, getppid()))));
+    CHECK(read(ends[0], &byte, 1) == 1 && !took_sigio());
+}
+
 static const struct test_case cases[] = {
     CASE(a_signalfd_gives_each_signal_its_details), CASE(a_signalfd_serves_whoever_waits_on_it),
     CASE(a_timerfd_expires_no_sooner_than_it_should), CASE(a_timerfd_counts_what_was_not_read),
     CASE(events_pass_up_a_chain_of_epolls), CASE(epolls_cannot_form_a_loop),
     CASE(an_inner_epoll_has_one_edge_for_each_event),
+    CASE(a_ready_file_signals_its_owner), CASE(an_owner_can_be_a_group_or_a_thread),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

@@ -14,7 +14,7 @@ use crate::flags::bits_if;
 use crate::memory::shortage::retry_allocation;
 use crate::signal::Signal;
 use crate::vfs::buffers::Buffers;
-use crate::vfs::open_file::{READY_TO_READ, READY_TO_WRITE, Stream};
+use crate::vfs::open_file::{ANY_EVENT, READY_TO_READ, READY_TO_WRITE, Stream};
 use crate::vfs::poll_waker::PollWaker;
 
 impl SocketEnd {
@@ -180,6 +180,10 @@ impl Stream for Socket {
 
     fn waker(&self) -> Option<&PollWaker> {
         Some(&self.0.waker)
+    }
+
+    fn signalled_events(&self) -> u32 {
+        ANY_EVENT
     }
 
     fn unread(&self) -> Option<usize> {

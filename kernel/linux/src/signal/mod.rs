@@ -40,6 +40,7 @@ impl Signal {
     pub const VTALRM: Self = Self(SIGVTALRM as u8);
     pub const PROF: Self = Self(SIGPROF as u8);
     pub const WINCH: Self = Self(SIGWINCH as u8);
+    pub const IO: Self = Self(SIGIO as u8);
 
     pub fn new(number: u32) -> Result<Self> {
         if (1..=_NSIG).contains(&number) { Ok(Self(number as u8)) } else { Err(Errno::EINVAL) }

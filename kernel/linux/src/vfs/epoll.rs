@@ -257,8 +257,7 @@ impl Epoll {
         };
         *interest.request.lock() = request;
         drop(interests);
-        waker.watched.store(true, Relaxed);
-        waker.queue.wake_all();
+        waker.start_watching();
         if file.stream().is_some_and(|stream| stream.events(task) & request.events != 0) {
             interest.mark_ready();
         }

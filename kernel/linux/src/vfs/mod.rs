@@ -13,6 +13,7 @@
 //! takes from its file only what it has copied, so a read that fails consumes nothing.
 
 mod archive;
+pub mod async_io;
 mod bitmap;
 pub mod buffers;
 pub mod devices;

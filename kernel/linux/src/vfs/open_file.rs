@@ -15,6 +15,7 @@ use pagoda_core::{Object, WaitQueue, WriteAccess};
 use pagoda_drivers::console;
 use spin::Once;
 
+use super::async_io::Ownership;
 use super::buffers::Buffers;
 use super::devices::{Console, Device};
 use super::epoll::Epoll;
@@ -50,6 +51,11 @@ pub trait Stream: Send + Sync + 'static {
 
     fn queue(&self) -> &WaitQueue {
         self.waker().map_or(&console::READABLE, |waker| &waker.queue)
+    }
+
+    /// The events that send `SIGIO` under `O_ASYNC`. A stream that has none cannot have that flag.
+    fn signalled_events(&self) -> u32 {
+        0
     }
 
     /// Bytes that are waiting to be read.
@@ -105,6 +111,8 @@ pub struct OpenFile {
     seq_file: Lock<SeqFile>,
     /// See [`OpenFile::closed_flag`]. Only files that have to do with an epoll have one.
     pub(super) closed: Once<Arc<AtomicBool>>,
+    /// See [`OpenFile::ownership`].
+    pub(super) ownership: Once<Arc<Ownership>>,
 }
 
 /// A file's offset, on loan to one caller at a time.
@@ -125,6 +133,9 @@ impl Drop for OpenFile {
         if let Some(closed) = self.closed.get() {
             closed.store(true, Relaxed);
         }
+        if let Some(ownership) = self.ownership.get() {
+            ownership.silence();
+        }
         self.inode.locks.release(self);
     }
 }
@@ -141,6 +152,7 @@ impl OpenFile {
             offset_mutex: Mutex::default(),
             seq_file,
             closed: Once::new(),
+            ownership: Once::new(),
         })
     }
 

@@ -179,6 +179,11 @@ impl Stream for PipeEnd {
         Some(&self.pipe.waker)
     }
 
+    fn signalled_events(&self) -> u32 {
+        bits_if(self.reads, READY_TO_READ | POLLHUP)
+            | bits_if(self.writes, READY_TO_WRITE | POLLERR)
+    }
+
     fn unread(&self) -> Option<usize> {
         Some(self.pipe.len())
     }
@@ -206,8 +211,11 @@ impl PipeEnd {
 
 impl Drop for PipeEnd {
     fn drop(&mut self) {
-        self.sides().for_each(|side| _ = side.users.fetch_sub(1, Release));
-        self.pipe.waker.wake(POLLHUP | POLLERR);
+        let was_last = |side: &Side| side.users.fetch_sub(1, Release) == 1;
+        self.pipe.waker.wake(
+            bits_if(self.reads && was_last(&self.pipe.readers), POLLERR)
+                | bits_if(self.writes && was_last(&self.pipe.writers), POLLHUP),
+        );
     }
 }
 

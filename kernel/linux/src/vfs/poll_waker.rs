@@ -9,6 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use pagoda_core::WaitQueue;
 use pagoda_core::sync::Lock;
 
+use super::async_io::Ownership;
 use super::epoll::Interest;
 use super::open_file::{READY_TO_READ, READY_TO_WRITE};
 use crate::errno::{Errno, Result};
@@ -22,11 +23,13 @@ pub struct PollWaker {
     /// queue, which passes the wake-up on.
     pub readers: WaitQueue,
     pub writers: WaitQueue,
-    /// True once an epoll has watched the stream. Until then a wake-up skips the lock of
-    /// `interests`. The lock of `queue` orders this flag with the stream's changes.
-    pub(super) watched: AtomicBool,
+    /// True once an epoll or an owner has watched the stream. Until then a wake-up skips the locks
+    /// below. The lock of `queue` orders this flag with the stream's changes.
+    watched: AtomicBool,
     /// The epoll instances that watch this stream.
     pub(super) interests: Lock<Vec<Arc<Interest>>>,
+    /// The open files of this stream that have `O_ASYNC`.
+    pub(super) ownerships: Lock<Vec<Arc<Ownership>>>,
 }
 
 impl PollWaker {
@@ -51,11 +54,19 @@ impl PollWaker {
         }
     }
 
-    /// The half of [`PollWaker::wake`] that tells epoll instances.
+    /// The half of [`PollWaker::wake`] that tells epoll instances and owners.
     pub(super) fn wake_watchers(&self, events: u32) {
         let interests = self.interests.lock();
         let concerned = interests.iter().filter(|it| it.request.lock().events & events != 0);
         concerned.for_each(Interest::mark_ready);
+        drop(interests);
+        self.ownerships.lock().iter().for_each(|ownership| ownership.notify(events));
+    }
+
+    /// Makes every later wake-up reach the watchers. Call it after adding one.
+    pub(super) fn start_watching(&self) {
+        self.watched.store(true, Relaxed);
+        self.queue.wake_all();
     }
 
     /// Returns what `ready` gives, once it gives something. If the caller may not block, `EAGAIN`

@@ -1,14 +1,10 @@
 //! The calls that duplicate, close and configure descriptors.
 
-use linux_raw_sys::general::{
-    F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_GETFL, F_GETLK, F_GETPIPE_SZ, F_OFD_GETLK, F_OFD_SETLKW,
-    F_SETFD, F_SETFL, F_SETLKW, FASYNC, FD_CLOEXEC, O_APPEND, O_CLOEXEC, O_DIRECT, O_NOATIME,
-    O_NONBLOCK,
-};
-use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
+use linux_raw_sys::general::*;
+use linux_raw_sys::ioctl::{FIOASYNC, FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
 use pagoda_hal::VirtAddr;
 
-use super::locks;
+use super::{locks, owner};
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::flags::check_flags;
@@ -66,8 +62,8 @@ pub fn fcntl(task: &mut Task, fd: usize, command: u32, word: usize) -> Result<us
         F_GETFD => Ok(close_on_exec.into()),
         F_SETFD => task.files.set_close_on_exec(fd, argument & FD_CLOEXEC != 0).and(Ok(0)),
         F_GETFL => Ok(file.flags() as usize),
-        F_SETFL if argument & (FASYNC | O_DIRECT) != 0 => {
-            // Gap in fcntl: no `O_ASYNC` or `O_DIRECT`.
+        F_SETFL if argument & O_DIRECT != 0 => {
+            // Gap in fcntl: no `O_DIRECT`.
             Err(unsupported(task, "fcntl:F_SETFL", Errno::EINVAL))
         }
         F_SETFL
@@ -77,14 +73,24 @@ pub fn fcntl(task: &mut Task, fd: usize, command: u32, word: usize) -> Result<us
             Err(Errno::EPERM)
         }
         F_SETFL => {
-            task.files.get(fd)?.set_flags(O_APPEND | O_NONBLOCK | O_NOATIME, argument);
+            let file = task.files.get(fd)?;
+            match owner::set_async(task, &file, argument & FASYNC != 0) {
+                // As on Linux, a file that sends no signals just goes without the flag.
+                Ok(()) | Err(Errno::ENOTTY) => {}
+                Err(error) => return Err(error),
+            }
+            file.set_flags(O_APPEND | O_NONBLOCK | O_NOATIME, argument);
             Ok(0)
+        }
+        F_SETOWN | F_GETOWN | F_SETOWN_EX | F_GETOWN_EX => {
+            let file = task.files.get(fd)?;
+            owner::fcntl(task, &file, command, word)
         }
         F_GETPIPE_SZ if matches!(file.inode.content, Content::Pipe(_)) => Ok(pipe::CAPACITY),
         F_GETPIPE_SZ => Err(Errno::EBADF),
         F_GETLK..=F_SETLKW => locks::lock_range::<isize>(task, fd, command, VirtAddr(word)),
         F_OFD_GETLK..=F_OFD_SETLKW => locks::lock_range::<i64>(task, fd, command, VirtAddr(word)),
-        // Gap in fcntl: no seals, leases, owners or `F_SETPIPE_SZ`.
+        // Gap in fcntl: no seals, leases, `F_SETSIG` or `F_SETPIPE_SZ`.
         _ => Err(unsupported(task, "fcntl:command", Errno::EINVAL)),
     }
 }
@@ -96,6 +102,10 @@ pub fn ioctl(task: &mut Task, fd: usize, request: u32, argument: usize) -> Resul
         FIONBIO => {
             let on = task.read::<i32>(VirtAddr(argument))? != 0;
             file.set_flags(O_NONBLOCK, if on { O_NONBLOCK } else { 0 });
+        }
+        FIOASYNC => {
+            let on = task.read::<i32>(VirtAddr(argument))? != 0;
+            owner::set_async(task, &file, on)?;
         }
         FIONREAD => {
             let unread = match (file.stream(), &file.inode.content) {

@@ -9,6 +9,7 @@ pub mod io;
 pub mod locks;
 pub mod names;
 pub mod open;
+mod owner;
 pub mod path;
 pub mod poll;
 mod staging;
