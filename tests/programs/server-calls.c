@@ -203,12 +203,50 @@ static void an_owner_can_be_a_group_or_a_thread(void) {
     CHECK(read(ends[0], &byte, 1) == 1 && !took_sigio());
 }
 
+static void *become_nicest(void *unused) {
+    CHECK(!setpriority(PRIO_PROCESS, 0, 100) && getpriority(PRIO_PROCESS, 0) == 19);
+    return unused;
+}
+
+static void each_thread_has_a_nice_value(void) {
+    NEEDS(!geteuid());
+    CHECK(!setpgid(0, 0) && !setpriority(PRIO_PROCESS, 0, -100) && getpriority(PRIO_PROCESS, getpid()) == -20);
+    join(start_thread(become_nicest, 0));
+    pid_t child = CHILD(pause());
+    CHECK(getpriority(PRIO_PROCESS, child) == -20 && !setpriority(PRIO_PGRP, 0, 5) && getpriority(PRIO_PROCESS, 0) == 5);
+    CHECK(!setpriority(PRIO_PROCESS, child, 3) && getpriority(PRIO_PGRP, 0) == 3);
+    FAILS(setpriority(PRIO_PROCESS, INT_MAX, 0), ESRCH);
+    FAILS(setpriority(PRIO_USER, INT_MAX, 0), ESRCH);
+    FAILS(setpriority(3, 0, 0), EINVAL);
+    EXITS(0, CHILD(
+        CHECK(!setuid(NOBODY) && !setpriority(PRIO_PROCESS, 0, 6));
+        FAILS(setpriority(PRIO_PROCESS, 0, 5), EACCES);
+        FAILS(setpriority(PRIO_PROCESS, child, 9), EPERM)));
+    end_child(child);
+}
+
+/* A nice thread's share is about a tenth. The wait ends only if the other stays well ahead for long. */
+static void a_nice_thread_gets_less_of_its_cpu(void) {
+    clockid_t theirs;
+    pin(sched_getcpu());
+    pid_t child = CHILD(become_nicest(0); for (;;) {});
+    CHECK(!clock_getcpuclockid(child, &theirs));
+    while (getpriority(PRIO_PROCESS, child) != 19) nap(1);
+    for (long long own = 0, other = 0; own <= 2 * other;) {
+        own = -now(CLOCK_PROCESS_CPUTIME_ID), other = -now(theirs);
+        while (own + now(CLOCK_PROCESS_CPUTIME_ID) < 100 * MS) {}
+        own += now(CLOCK_PROCESS_CPUTIME_ID), other += now(theirs);
+    }
+    end_child(child);
+}
+
 static const struct test_case cases[] = {
     CASE(a_signalfd_gives_each_signal_its_details), CASE(a_signalfd_serves_whoever_waits_on_it),
     CASE(a_timerfd_expires_no_sooner_than_it_should), CASE(a_timerfd_counts_what_was_not_read),
     CASE(events_pass_up_a_chain_of_epolls), CASE(epolls_cannot_form_a_loop),
     CASE(an_inner_epoll_has_one_edge_for_each_event),
     CASE(a_ready_file_signals_its_owner), CASE(an_owner_can_be_a_group_or_a_thread),
+    CASE(each_thread_has_a_nice_value), CASE(a_nice_thread_gets_less_of_its_cpu),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

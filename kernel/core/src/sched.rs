@@ -16,6 +16,8 @@
 //! counts as *CPU-bound* until it blocks. Its slice ends as soon as another thread wakes on its
 //! CPU, so threads that mostly wait do not have to sit that slice out.
 //!
+//! A nice value scales a thread's slices, and so its share of a busy CPU. It changes no order.
+//!
 //! # Locks, and going to sleep
 //!
 //! No CPU holds two queues' locks at once. The only lock taken inside a queue's is that of a
@@ -54,6 +56,10 @@ use crate::{Kernel, Native, Thread, counters, reclaim, settings, thread, vm};
 /// How long a thread runs while others wait. Threads that hand the CPU directly to each other, as
 /// in IPC, share one slice.
 pub const TIME_SLICE: u64 = 3 * MILLISECOND;
+
+/// Nice values further from 0 than this change a slice no more. A shorter slice could be over
+/// before its thread reached user mode, and a longer one would keep the others waiting too long.
+const NICE_REACH: i8 = 10;
 
 /// How long a thread counts as CPU-bound after using a whole slice. After that it is due another
 /// whole slice, so that threads which keep waking cannot starve it.
@@ -182,6 +188,13 @@ pub(crate) fn epoch() -> u64 {
     u64::from(settings().get(Setting::EpochMicros)) * MICROSECOND
 }
 
+/// Returns the nanoseconds in a slice of a thread with the value `nice`. As on Linux, each step
+/// changes its share by a quarter.
+pub(crate) fn slice_for(nice: i8) -> u32 {
+    let step = |slice, _| if nice < 0 { slice * 5 / 4 } else { slice * 4 / 5 };
+    (0..nice.clamp(-NICE_REACH, NICE_REACH).abs()).fold(TIME_SLICE as u32, step)
+}
+
 /// Returns the time between ticks on `cpu`: an epoch, but at most a slice if threads are waiting.
 fn tick_period(cpu: &Cpu) -> u64 {
     if cpu.waiting.load(Relaxed) > 0 { epoch().min(TIME_SLICE) } else { epoch() }
@@ -277,13 +290,22 @@ fn pick_next() -> Option<Arc<Thread>> {
     loop {
         let thread = CPUS[here].take_group_member().or_else(|| CPUS[here].take(|_| true))?;
         if thread.may_run_on(here) {
-            let now = time::now();
-            CPUS[here].slice_end.store(now + TIME_SLICE, Relaxed);
+            let (now, slice) = (time::now(), u64::from(thread.slice.load(Relaxed)));
+            CPUS[here].slice_end.store(now + slice, Relaxed);
+            if slice < TIME_SLICE {
+                end_slice_before_tick(now + slice);
+            }
             CPUS[here].wakeup_preempts.store(now < thread.cpu_bound_until.load(Relaxed), Relaxed);
             return Some(thread);
         }
         requeue(thread);
     }
+}
+
+/// Asks for an interrupt at the end of a short slice, which the next tick might overshoot by far.
+#[cold]
+fn end_slice_before_tick(slice_end: u64) {
+    time::interrupt_by(slice_end);
 }
 
 /// Switches to the next thread in this CPU's queue, or to the idle thread if there is none.

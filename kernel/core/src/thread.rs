@@ -18,7 +18,7 @@
 use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicI8, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
 use intrusive_collections::LinkedListAtomicLink;
 use pagoda_hal::{CpuSet, Mmu};
@@ -55,6 +55,9 @@ pub struct Thread {
     /// The CPU on which the thread runs, or last ran.
     pub(crate) cpu: AtomicUsize,
     pub(crate) account: ThreadAccount,
+    nice: AtomicI8,
+    /// The nanoseconds in each of the thread's time slices, which follow from `nice`.
+    pub(crate) slice: AtomicU32,
     /// Until this time the thread counts as CPU-bound, and a thread that wakes preempts it.
     pub(crate) cpu_bound_until: AtomicU64,
     /// What [`switch::running_group`] returned when the thread last ran.
@@ -112,6 +115,8 @@ impl Thread {
             affinity: Lock::new(affinity),
             cpu: AtomicUsize::new(Native::cpu()),
             account: ThreadAccount::new(),
+            nice: AtomicI8::new(0),
+            slice: AtomicU32::new(sched::TIME_SLICE as u32),
             cpu_bound_until: AtomicU64::new(0),
             group: AtomicU64::new(switch::running_group()),
             run_link: LinkedListAtomicLink::new(),
@@ -175,6 +180,17 @@ impl Thread {
     pub fn usage(&self) -> ThreadUsage {
         switch::charge_time();
         self.account.usage()
+    }
+
+    /// Returns the thread's nice value. It is 0 at first, and a higher one means less of a busy CPU.
+    pub fn nice(&self) -> i8 {
+        self.nice.load(Relaxed)
+    }
+
+    /// Sets the nice value, which holds from the thread's next time slice. Callers must not race.
+    pub fn set_nice(&self, nice: i8) {
+        self.nice.store(nice, Relaxed);
+        self.slice.store(sched::slice_for(nice), Relaxed);
     }
 
     /// Returns the CPUs that the thread may run on.

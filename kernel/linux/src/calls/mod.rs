@@ -27,7 +27,7 @@ mod trap;
 use pagoda_hal::{UserContext, VirtAddr as At};
 
 use self::process::{
-    capabilities, credentials, exec, exit, identity, limits, scheduling, usage, wait,
+    capabilities, credentials, exec, exit, identity, limits, priority, scheduling, usage, wait,
 };
 use self::sysv::{segments, semaphores};
 use crate::arch;
@@ -145,7 +145,8 @@ fn process_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<R
         __NR_sched_setparam => scheduling::sched_setscheduler(task, a as u32, SCHED_NORMAL, At(b)),
         __NR_sched_get_priority_min => scheduling::priority_bound(a as u32, 1),
         __NR_sched_get_priority_max => scheduling::priority_bound(a as u32, 99),
-        __NR_getpriority => scheduling::getpriority(a as u32, b as u32),
+        __NR_getpriority => priority::getpriority(task, [a as u32, b as u32]),
+        __NR_setpriority => priority::setpriority(task, [a as u32, b as u32], c as i32),
         __NR_getcpu => scheduling::getcpu(task, At(a), At(b)),
 
         __NR_prlimit64 => limits::prlimit(task, a as u32, b as u32, At(c), At(d)),

@@ -124,6 +124,7 @@ fn create_child(task: &Task, request: &Request) -> Result<(NewThread, Task)> {
     };
     let new_thread = NewThread::new(task.thread.affinity(), Some(space.clone()))?;
     let thread = new_thread.thread();
+    thread.set_nice(task.thread.nice());
     headroom()?;
     let users = if request.has(CLONE_VM) { task.space_users.share() } else { SpaceUsers::first() };
     let (tid, process) = register_child(task, request, thread, &space)?;

@@ -7,6 +7,7 @@ pub mod exec;
 pub mod exit;
 pub mod identity;
 pub mod limits;
+pub mod priority;
 pub mod scheduling;
 pub mod usage;
 pub mod wait;

@@ -1,4 +1,4 @@
-//! The scheduling calls. There is one policy and one priority.
+//! The scheduling calls. There is one policy, and nice values are in [`super::priority`].
 
 use alloc::sync::Arc;
 
@@ -11,13 +11,9 @@ use zerocopy::IntoBytes;
 use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
 use crate::process;
-use crate::process::table::TABLE;
 use crate::task::Task;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
-
-/// `getpriority` returns 20 minus the nice value.
-const PRIORITY: usize = 20;
 
 /// The kernel thread that runs thread `tid`. 0 stands for the caller.
 pub fn find_thread(task: &Task, tid: Pid) -> Result<Arc<Thread>> {
@@ -45,21 +41,6 @@ fn find_with_parameters(
 fn check_permission(task: &Task, tid: Pid) -> Result<()> {
     let other = process::find(tid).filter(|process| process.pid != task.process.pid);
     other.map_or(Ok(()), |process| task.credentials.may_signal(&process))
-}
-
-/// `who` is a thread, a process group or a user, as `which` says. 0 is the caller's.
-pub fn getpriority(which: u32, who: u32) -> Result<usize> {
-    let table = TABLE.lock();
-    let exists = match which {
-        PRIO_PROCESS | PRIO_PGRP | PRIO_USER if who == 0 => true,
-        PRIO_PROCESS => table.find(who).is_some(),
-        PRIO_PGRP => table.session_of(who).is_some(),
-        PRIO_USER => {
-            table.processes.values().any(|it| it.process.credentials.lock().user.real == who)
-        }
-        _ => return Err(Errno::EINVAL),
-    };
-    if exists { Ok(PRIORITY) } else { Err(Errno::ESRCH) }
 }
 
 pub fn sched_yield() -> Result<usize> {
