@@ -240,6 +240,26 @@ static void a_nice_thread_gets_less_of_its_cpu(void) {
     end_child(child);
 }
 
+static void a_pipe_keeps_its_bytes_as_it_is_resized(void) {
+    unsigned char *data = (unsigned char *)map(MIB / PAGE, ANON), *got = (unsigned char *)map(MIB / PAGE, ANON);
+    for (long i = 0; i < MIB; i++) data[i] = i % 251;
+    CHECK(!pipe2(ends, O_NONBLOCK) && write(ends[1], data, 50001) == 50001 && read(ends[0], got, MIB) == 50001);
+    CHECK(write(ends[1], data, 40000) == 40000);
+    FAILS(fcntl(ends[0], F_SETPIPE_SZ, 32768), EBUSY);
+    CHECK(fcntl(ends[0], F_SETPIPE_SZ, MIB / 2 + 1) == MIB && fcntl(ends[1], F_GETPIPE_SZ) == MIB);
+    CHECK(write(ends[1], data + 40000, 900000) == 900000 && read(ends[0], got, 935000) == 935000);
+    CHECK(fcntl(ends[1], F_SETPIPE_SZ, 4 * PAGE) == 4 * PAGE && read(ends[0], got + 935000, 9000) == 5000);
+    CHECK(!memcmp(data, got, 940000) && fcntl(ends[1], F_SETPIPE_SZ, 0) == PAGE && write(ends[1], data, MIB) == PAGE);
+    pid_t writer = CHILD(CHECK(!fcntl(ends[1], F_SETFL, 0) && write(ends[1], data, PAGE) == PAGE));
+    await_sleep(writer);
+    CHECK(fcntl(ends[0], F_SETPIPE_SZ, 2 * PAGE) == 2 * PAGE);
+    EXITS(0, writer);
+    FAILS(fcntl(ends[0], F_SETPIPE_SZ, -1), EINVAL);
+    FAILS(fcntl(eventfd(0, 0), F_SETPIPE_SZ, PAGE), EBADF);
+    NEEDS(!setuid(NOBODY));
+    FAILS(fcntl(ends[0], F_SETPIPE_SZ, 1 << 30), EPERM);
+}
+
 static const struct test_case cases[] = {
     CASE(a_signalfd_gives_each_signal_its_details), CASE(a_signalfd_serves_whoever_waits_on_it),
     CASE(a_timerfd_expires_no_sooner_than_it_should), CASE(a_timerfd_counts_what_was_not_read),
@@ -247,6 +267,7 @@ static const struct test_case cases[] = {
     CASE(an_inner_epoll_has_one_edge_for_each_event),
     CASE(a_ready_file_signals_its_owner), CASE(an_owner_can_be_a_group_or_a_thread),
     CASE(each_thread_has_a_nice_value), CASE(a_nice_thread_gets_less_of_its_cpu),
+    CASE(a_pipe_keeps_its_bytes_as_it_is_resized),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

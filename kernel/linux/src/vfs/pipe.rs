@@ -2,19 +2,21 @@
 //!
 //! Readers share one mutex and writers another, so each side has one user at a time and moves only
 //! its own count. Neither side waits for the other's copy, and nobody holds a mutex while waiting
-//! for data or room.
+//! for data or room. Resizing the ring takes both mutexes, the writers' first.
 
 use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use linux_raw_sys::general::{
     O_ACCMODE, O_NONBLOCK, O_RDONLY, O_WRONLY, PIPE_BUF, POLLERR, POLLHUP,
 };
-use pagoda_core::Frame;
 use pagoda_core::sync::Lock;
+use pagoda_core::{Frame, Kernel};
 use pagoda_hal::PAGE_SIZE;
+use pagoda_vm::{Charge, Quota};
 use spin::Once;
 
 use super::buffers::Buffers;
@@ -23,16 +25,23 @@ use super::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
 use super::poll_waker::PollWaker;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
-use crate::fallible::try_arc;
+use crate::fallible::{try_arc, zeroed};
 use crate::flags::bits_if;
 use crate::memory::shortage::retry_allocation;
 use crate::mutex::Mutex;
 use crate::signal::Signal;
 
+/// The pages of a new pipe's ring.
 const PAGES: usize = 16;
-pub const CAPACITY: usize = PAGES * PAGE_SIZE;
+/// The most that a pipe can be made to hold, as Linux's `pipe-max-size`.
+pub const MAX_CAPACITY: usize = 1 << 20;
 /// A write is made of pieces of this size, and no other writer's bytes get inside one.
 const ATOMIC: usize = PIPE_BUF as usize;
+
+/// Limits the pipes that have been enlarged, each of which counts as [`MAX_CAPACITY`].
+static QUOTA: Quota = Quota::new();
+/// Each byte is charged this many times over, which makes the limit an eighth of RAM.
+const WEIGHT: usize = 4;
 
 #[derive(Default)]
 struct Side {
@@ -45,13 +54,25 @@ struct Side {
 }
 
 /// A pipe's buffer, which all its open files share.
-#[derive(Default)]
 pub struct Pipe {
     readers: Side,
     writers: Side,
     waker: PollWaker,
-    /// The ring's pages. Each is allocated by the first write that reaches it.
+    /// The bytes in the ring: a power of two, and at least a page. It changes under both mutexes.
+    capacity: AtomicUsize,
+    /// The ring's first pages. Each is allocated by the first write that reaches it, and stays even
+    /// if the ring shrinks.
     pages: [Once<Frame>; PAGES],
+    /// The rest of the pages, once the pipe has been enlarged.
+    more_pages: Once<(Vec<Once<Frame>>, Charge)>,
+}
+
+impl Default for Pipe {
+    fn default() -> Self {
+        let (readers, writers, waker, pages) = Default::default();
+        let capacity = AtomicUsize::new(PAGES * PAGE_SIZE);
+        Self { readers, writers, waker, capacity, pages, more_pages: Once::new() }
+    }
 }
 
 /// An open file of a pipe. A FIFO can be opened for both reading and writing.
@@ -79,17 +100,68 @@ impl Pipe {
     /// include bytes just read.
     fn len(&self) -> usize {
         let read = self.readers.count.load(Acquire);
-        self.writers.count.load(Acquire).wrapping_sub(read).min(CAPACITY)
+        self.writers.count.load(Acquire).wrapping_sub(read).min(MAX_CAPACITY)
     }
 
     fn has_room(&self, len: usize) -> bool {
-        self.len() + len <= CAPACITY
+        self.len() + len <= self.capacity()
+    }
+
+    /// How many bytes the pipe can hold.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.capacity.load(Relaxed)
+    }
+
+    /// Page `index` of the ring.
+    #[inline]
+    fn page(&self, index: usize) -> &Once<Frame> {
+        self.pages.get(index).unwrap_or_else(|| {
+            &self.more_pages.get().expect("a large ring has more pages").0[index - PAGES]
+        })
     }
 
     /// The page that holds byte `position` of the stream, and up to `len` bytes of it from there.
     fn piece(&self, position: usize, len: usize) -> (&Once<Frame>, Range<usize>) {
-        let start = position % PAGE_SIZE;
-        (&self.pages[position / PAGE_SIZE % PAGES], start..PAGE_SIZE.min(start + len))
+        let (index, start) = ((position & (self.capacity() - 1)) / PAGE_SIZE, position % PAGE_SIZE);
+        (self.page(index), start..PAGE_SIZE.min(start + len))
+    }
+
+    /// Gives the ring a new `capacity`, which must be a valid one. `EBUSY` if the unread bytes would
+    /// not fit, and `EPERM` if too many pipes are large.
+    pub fn resize(&self, task: &mut dyn Caller, capacity: usize) -> Result<()> {
+        let _guards = (self.writers.mutex.lock(task)?, self.readers.mutex.lock(task)?);
+        let (first, len) = (self.readers.count.load(Acquire), self.len());
+        if len > capacity {
+            return Err(Errno::EBUSY);
+        } else if capacity > PAGES * PAGE_SIZE {
+            self.more_pages.try_call_once(more_pages)?;
+        }
+        // Each unread byte keeps its position in the stream, and so moves in the ring. The pages
+        // that it moves to are allocated first, so that a failure changes nothing.
+        let mut unread = zeroed::<u8>(len)?;
+        for number in
+            first / PAGE_SIZE..first / PAGE_SIZE + (first % PAGE_SIZE + len).div_ceil(PAGE_SIZE)
+        {
+            self.page(number % (capacity / PAGE_SIZE)).try_call_once(Frame::zeroed)?;
+        }
+        self.visit(first, &mut unread, |frame, offset, bytes| frame.read(offset, bytes));
+        self.capacity.store(capacity, Relaxed);
+        self.visit(first, &mut unread, |frame, offset, bytes| frame.write(offset, bytes));
+        self.waker.wake(READY_TO_WRITE);
+        Ok(())
+    }
+
+    /// Pairs each part of `bytes` with the page, and the offset in it, that holds the same part of
+    /// the stream from `position` on.
+    fn visit(&self, position: usize, bytes: &mut [u8], copy: fn(&Frame, usize, &mut [u8])) {
+        let mut done = 0;
+        while done < bytes.len() {
+            let (page, part) = self.piece(position.wrapping_add(done), bytes.len() - done);
+            let frame = page.get().expect("unread bytes have a page");
+            copy(frame, part.start, &mut bytes[done..][..part.len()]);
+            done += part.len();
+        }
     }
 
     fn drain(&self, buffers: &mut Buffers) -> Result<()> {
@@ -129,6 +201,17 @@ impl Pipe {
         self.waker.wake(READY_TO_READ);
         Ok(true)
     }
+}
+
+/// Makes room for the pages that the largest ring has beyond a new one's.
+fn more_pages() -> Result<(Vec<Once<Frame>>, Charge)> {
+    if WEIGHT * MAX_CAPACITY > QUOTA.left::<Kernel>() {
+        return Err(Errno::EPERM);
+    }
+    let (mut pages, count) = (Vec::new(), MAX_CAPACITY / PAGE_SIZE - PAGES);
+    pages.try_reserve_exact(count)?;
+    pages.resize_with(count, Once::new);
+    Ok((pages, QUOTA.charge(WEIGHT * MAX_CAPACITY)))
 }
 
 impl Stream for PipeEnd {
@@ -185,7 +268,7 @@ impl Stream for PipeEnd {
     }
 
     fn unread(&self) -> Option<usize> {
-        Some(self.pipe.len())
+        Some(self.pipe.len().min(self.pipe.capacity()))
     }
 }
 

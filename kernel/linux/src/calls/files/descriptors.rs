@@ -1,8 +1,10 @@
 //! The calls that duplicate, close and configure descriptors.
 
+use alloc::sync::Arc;
+
 use linux_raw_sys::general::*;
 use linux_raw_sys::ioctl::{FIOASYNC, FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
-use pagoda_hal::VirtAddr;
+use pagoda_hal::{PAGE_SIZE, VirtAddr};
 
 use super::{locks, owner};
 use crate::caller::Caller;
@@ -12,7 +14,8 @@ use crate::task::Task;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
 use crate::vfs::inode::Content;
-use crate::vfs::pipe;
+use crate::vfs::open_file::OpenFile;
+use crate::vfs::pipe::{MAX_CAPACITY, Pipe};
 use crate::vfs::table::{Descriptor, index};
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
@@ -86,12 +89,30 @@ pub fn fcntl(task: &mut Task, fd: usize, command: u32, word: usize) -> Result<us
             let file = task.files.get(fd)?;
             owner::fcntl(task, &file, command, word)
         }
-        F_GETPIPE_SZ if matches!(file.inode.content, Content::Pipe(_)) => Ok(pipe::CAPACITY),
-        F_GETPIPE_SZ => Err(Errno::EBADF),
+        F_GETPIPE_SZ => Ok(pipe_of(&file)?.capacity()),
+        F_SETPIPE_SZ => resize_pipe(task, &*pipe_of(&file)?, argument),
         F_GETLK..=F_SETLKW => locks::lock_range::<isize>(task, fd, command, VirtAddr(word)),
         F_OFD_GETLK..=F_OFD_SETLKW => locks::lock_range::<i64>(task, fd, command, VirtAddr(word)),
-        // Gap in fcntl: no seals, leases, `F_SETSIG` or `F_SETPIPE_SZ`.
+        // Gap in fcntl: no seals, leases or `F_SETSIG`.
         _ => Err(unsupported(task, "fcntl:command", Errno::EINVAL)),
+    }
+}
+
+fn pipe_of(file: &OpenFile) -> Result<Arc<Pipe>> {
+    let Content::Pipe(home) = &file.inode.content else { return Err(Errno::EBADF) };
+    file.stream().and_then(|_| home.lock().upgrade()).ok_or(Errno::EBADF)
+}
+
+fn resize_pipe(task: &mut Task, pipe: &Pipe, wanted: u32) -> Result<usize> {
+    let capacity =
+        (wanted.checked_next_power_of_two().ok_or(Errno::EINVAL)? as usize).max(PAGE_SIZE);
+    if capacity <= MAX_CAPACITY {
+        pipe.resize(task, capacity).and(Ok(capacity))
+    } else if task.credentials.is_root() {
+        // Gap in fcntl: not even root can make a pipe larger than 1 MiB.
+        Err(unsupported(task, "fcntl:F_SETPIPE_SZ", Errno::EPERM))
+    } else {
+        Err(Errno::EPERM)
     }
 }
 
