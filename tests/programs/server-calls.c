@@ -260,6 +260,43 @@ static void a_pipe_keeps_its_bytes_as_it_is_resized(void) {
     FAILS(fcntl(ends[0], F_SETPIPE_SZ, 1 << 30), EPERM);
 }
 
+enum { GLOBAL = 1, PRIVATE_EXPEDITED = 8, REGISTER_PRIVATE_EXPEDITED = 16, ROUNDS = 200 };
+static atomic_int round_begun, round_ended, mine, yours, seen_by_other;
+#define RELAXED(operation, ...) atomic_##operation##_explicit(__VA_ARGS__, memory_order_relaxed)
+
+static long barrier(int command) { return syscall(SYS_membarrier, command, 0, 0); }
+
+static void *store_and_load_with_no_barrier(void *unused) {
+    for (int round = 1; round <= ROUNDS; round++) {
+        while (round_begun != round) sched_yield();
+        RELAXED(store, &yours, round);
+        atomic_signal_fence(memory_order_seq_cst);
+        seen_by_other = RELAXED(load, &mine);
+        CHECK(!barrier(PRIVATE_EXPEDITED));
+        round_ended = round;
+    }
+    return unused;
+}
+
+/* Of two threads that each store and then load, one must see the other's store. */
+static void a_barrier_orders_other_threads(void) {
+    FAILS(barrier(PRIVATE_EXPEDITED), EPERM);
+    FAILS(barrier(3), EINVAL);
+    FAILS(syscall(SYS_membarrier, GLOBAL, 1, 0), EINVAL);
+    CHECK(barrier(0) & PRIVATE_EXPEDITED && !barrier(GLOBAL) && !barrier(REGISTER_PRIVATE_EXPEDITED));
+    EXITS(0, CHILD(CHECK(!barrier(PRIVATE_EXPEDITED))));
+    pthread_t other = start_thread(store_and_load_with_no_barrier, 0);
+    for (int round = 1; round <= ROUNDS; round++) {
+        round_begun = round;
+        RELAXED(store, &mine, round);
+        CHECK(!barrier(PRIVATE_EXPEDITED));
+        int seen = RELAXED(load, &yours);
+        while (round_ended != round) sched_yield();
+        CHECK(seen == round || seen_by_other == round);
+    }
+    join(other);
+}
+
 static const struct test_case cases[] = {
     CASE(a_signalfd_gives_each_signal_its_details), CASE(a_signalfd_serves_whoever_waits_on_it),
     CASE(a_timerfd_expires_no_sooner_than_it_should), CASE(a_timerfd_counts_what_was_not_read),
@@ -268,6 +305,7 @@ static const struct test_case cases[] = {
     CASE(a_ready_file_signals_its_owner), CASE(an_owner_can_be_a_group_or_a_thread),
     CASE(each_thread_has_a_nice_value), CASE(a_nice_thread_gets_less_of_its_cpu),
     CASE(a_pipe_keeps_its_bytes_as_it_is_resized),
+    CASE(a_barrier_orders_other_threads),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

@@ -17,6 +17,7 @@
 extern crate alloc;
 
 pub mod accounting;
+pub mod barrier;
 pub mod boot_archive;
 pub mod handle;
 pub mod ipc;

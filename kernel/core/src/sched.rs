@@ -51,7 +51,7 @@ use crate::switch::{self, Execution, SwitchReason, switch_to};
 use crate::sync::Lock;
 use crate::thread::Start;
 use crate::time::{self, MICROSECOND, MILLISECOND};
-use crate::{Kernel, Native, Thread, counters, reclaim, settings, thread, vm};
+use crate::{Kernel, Native, Thread, barrier, counters, reclaim, settings, thread, vm};
 
 /// How long a thread runs while others wait. Threads that hand the CPU directly to each other, as
 /// in IPC, share one slice.
@@ -379,7 +379,10 @@ pub fn on_interrupt(interrupt: Interrupt, mode: Mode) {
             trace::<Kernel>(0, || Event::Interrupted {});
             return vm().sweep();
         }
-        Interrupt::Ipi(Ipi::Reschedule) => arm_tick(),
+        Interrupt::Ipi(Ipi::Reschedule) => {
+            barrier::serve();
+            arm_tick();
+        }
         Interrupt::Console | Interrupt::Disk => serve_device(interrupt),
         Interrupt::Spurious => return,
     }
@@ -399,6 +402,8 @@ fn arm_tick() {
 fn tick(mode: Mode) {
     let cpu = &CPUS[Native::cpu()];
     vm().tick();
+    // A CPU that stays in the kernel takes no interrupt, so it answers here.
+    barrier::serve();
     reclaim::on_tick();
     let next_sample = switch::charge_tick(mode);
     let period = tick_period(cpu);
@@ -492,7 +497,8 @@ fn sleep(cpu: &Cpu) {
         }
         Some(Interrupt::Ipi(Ipi::Shootdown)) => vm().sweep(),
         Some(device @ (Interrupt::Console | Interrupt::Disk)) => serve_device(device),
-        Some(Interrupt::Ipi(Ipi::Reschedule) | Interrupt::Spurious) | None => {}
+        Some(Interrupt::Ipi(Ipi::Reschedule)) => barrier::serve(),
+        Some(Interrupt::Spurious) | None => {}
     }
 }
 

@@ -9,6 +9,7 @@ mod futex;
 #[cfg(any(target_arch = "arm", target_arch = "x86_64"))]
 #[path = "../arch/legacy.rs"]
 mod legacy;
+mod membarrier;
 mod memory;
 mod native;
 mod net;
@@ -147,6 +148,7 @@ fn process_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<R
         __NR_sched_get_priority_max => scheduling::priority_bound(a as u32, 99),
         __NR_getpriority => priority::getpriority(task, [a as u32, b as u32]),
         __NR_setpriority => priority::setpriority(task, [a as u32, b as u32], c as i32),
+        __NR_membarrier => membarrier::membarrier(task, a as u32, b as u32),
         __NR_getcpu => scheduling::getcpu(task, At(a), At(b)),
 
         __NR_prlimit64 => limits::prlimit(task, a as u32, b as u32, At(c), At(d)),

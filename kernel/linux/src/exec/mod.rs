@@ -170,6 +170,7 @@ impl Task {
         self.credentials.start_program();
         self.publish_credentials();
         self.process.memory_locking.store(0, Relaxed);
+        self.process.uses_membarrier.store(false, Relaxed);
         self.zygote_on_exec = false;
         self.native.abandon_reply();
         self.alt_stack = AltStack::default();

@@ -54,6 +54,8 @@ pub struct Process {
     pub polled_time: Lock<PolledTime>,
     /// True once the process has used `SEM_UNDO`, so that its end must look at the semaphores.
     pub has_semaphore_undo: AtomicBool,
+    /// True if the program has registered for `MEMBARRIER_CMD_PRIVATE_EXPEDITED`.
+    pub uses_membarrier: AtomicBool,
     /// Woken when a child has something to report, or a thread leaves.
     pub changed: WaitQueue,
 }
@@ -130,6 +132,7 @@ impl Process {
             timers: Lock::new(Timers::default()),
             polled_time: Lock::new(PolledTime::default()),
             has_semaphore_undo: AtomicBool::new(false),
+            uses_membarrier: AtomicBool::new(false),
             changed: WaitQueue::new(),
         })
     }

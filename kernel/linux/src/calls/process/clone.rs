@@ -4,7 +4,7 @@
 
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Acquire;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use linux_raw_sys::general::*;
 use pagoda_core::thread::{NewThread, Start};
@@ -178,6 +178,7 @@ fn register_child(
     let group = ThreadGroup::new(tid, member, group.actions.clone());
     let process = Process::new(tid, group, Image { space: space.clone(), program }, limits);
     *process.credentials.lock() = task.credentials();
+    process.uses_membarrier.store(parent.uses_membarrier.load(Relaxed), Relaxed);
     let inherited = table.entry(parent.pid).family;
     let family = Family { parent: parent.pid, ..inherited };
     table.insert(process.clone(), family, Signal::new(request.flags & CSIGNAL).ok());
