@@ -297,6 +297,55 @@ static void a_barrier_orders_other_threads(void) {
     join(other);
 }
 
+static int sealable_file(void) {
+    int fd = memfd_create("sealed", MFD_ALLOW_SEALING);
+    CHECK(!fcntl(fd, F_GET_SEALS) && !ftruncate(fd, 2 * PAGE));
+    return fd;
+}
+
+static void seals_fix_the_size_of_a_file(void) {
+    int plain = memfd_create("plain", 0), fd = sealable_file();
+    CHECK(fcntl(plain, F_GET_SEALS) == F_SEAL_SEAL);
+    FAILS(fcntl(plain, F_ADD_SEALS, F_SEAL_GROW), EPERM);
+    FAILS(fcntl(eventfd(0, 0), F_GET_SEALS), EINVAL);
+    FAILS(fcntl(fd, F_ADD_SEALS, 1 << 20), EINVAL);
+    CHECK(!fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) && !ftruncate(fd, 3 * PAGE));
+    FAILS(ftruncate(fd, PAGE), EPERM);
+    CHECK(!fcntl(fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SEAL) && !ftruncate(fd, 3 * PAGE));
+    CHECK(pwrite(fd, "a", 1, 3 * PAGE - 1) == 1 && !fallocate(fd, 0, 0, PAGE));
+    FAILS(pwrite(fd, "a", 1, 3 * PAGE), EPERM);
+    FAILS(ftruncate(fd, 4 * PAGE), EPERM);
+    FAILS(fallocate(fd, 0, 0, 4 * PAGE), EPERM);
+    FAILS(fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE), EPERM);
+    CHECK(fcntl(fd, F_GET_SEALS) == (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL));
+}
+
+static void a_seal_leaves_no_way_to_write(void) {
+    char path[32];
+    int fd = sealable_file();
+    sprintf(path, "/proc/self/fd/%d", fd);
+    FAILS(fcntl(open(path, O_RDONLY), F_ADD_SEALS, F_SEAL_WRITE), EPERM);
+    int again = open(path, O_RDWR);
+    char *shared = mmap(0, PAGE, PROT_READ, MAP_SHARED, again, 0), *copy = mmap(0, PAGE, RW, MAP_PRIVATE, fd, 0);
+    pid_t holder = CHILD(pause());
+    CHECK(!munmap(shared, PAGE));
+    FAILS(fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE), EBUSY);
+    end_child(holder);
+    CHECK(!fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE) && !WRITING(copy));
+    FAILS(write(again, "a", 1), EPERM);
+    FAILS(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, PAGE), EPERM);
+    FAILS(mmap(0, PAGE, RW, MAP_SHARED, again, 0), EPERM);
+
+    fd = sealable_file();
+    char *earlier = mmap(0, PAGE, RW, MAP_SHARED, fd, 0);
+    CHECK(!fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE) && !WRITING(earlier));
+    FAILS(write(fd, "a", 1), EPERM);
+    FAILS(mmap(0, PAGE, RW, MAP_SHARED, fd, 0), EPERM);
+    CHECK(*(shared = mmap(0, PAGE, PROT_READ, MAP_SHARED, fd, 0)) == 1);
+    FAILS(mprotect(shared, PAGE, RW), EACCES);
+    FAILS(madvise(shared, PAGE, MADV_REMOVE), EACCES);
+}
+
 static const struct test_case cases[] = {
     CASE(a_signalfd_gives_each_signal_its_details), CASE(a_signalfd_serves_whoever_waits_on_it),
     CASE(a_timerfd_expires_no_sooner_than_it_should), CASE(a_timerfd_counts_what_was_not_read),
@@ -306,6 +355,7 @@ static const struct test_case cases[] = {
     CASE(each_thread_has_a_nice_value), CASE(a_nice_thread_gets_less_of_its_cpu),
     CASE(a_pipe_keeps_its_bytes_as_it_is_resized),
     CASE(a_barrier_orders_other_threads),
+    CASE(seals_fix_the_size_of_a_file), CASE(a_seal_leaves_no_way_to_write),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

@@ -31,6 +31,7 @@ mod permission;
 pub mod pipe;
 pub mod poll_waker;
 pub mod ram_file;
+mod seals;
 pub mod seq_file;
 pub mod signalfd;
 pub mod stat;

@@ -33,7 +33,8 @@ static BY_OBJECT: Lock<BTreeMap<u64, Weak<Inode>>> = Lock::new(BTreeMap::new());
 pub struct RamFile {
     pub object: Arc<Object>,
     /// Orders writes and truncations, so that appends never overlap.
-    writing: Mutex,
+    pub(super) writing: Mutex,
+    pub(super) seals: spin::Once<super::seals::Seals>,
 }
 
 /// `ENOSPC` if files may take no more memory.
@@ -62,7 +63,8 @@ impl RamFile {
         pagoda_core::headroom()?;
         let object = Object::timed(&String::from_utf8_lossy(label), &QUOTA, time::unix_now)?;
         let (id, number) = (object.id(), number_of(&object));
-        let content = Content::File(Self { object, writing: Mutex::default() });
+        let content =
+            Content::File(Self { object, writing: Mutex::default(), seals: spin::Once::new() });
         let inode = Inode::numbered(number, FileSystem::Ram, permissions, content)?;
         BY_OBJECT.lock().insert(id, Arc::downgrade(&inode));
         Ok(inode)
@@ -87,6 +89,7 @@ impl RamFile {
             return Err(Errno::EFBIG);
         }
         buffers.limit(MAX_LEN - *offset);
+        self.check_write(*offset + buffers.remaining() as u64)?;
         let outcome = buffers.by_page(*offset, |buffers, index, part| {
             let page = retry_allocation(buffers.task, || self.object.page_or_zeroed(index));
             buffers.copy_writer_from_user(page.or(Err(Errno::ENOSPC))?.writer(part))
@@ -110,6 +113,7 @@ impl RamFile {
             return Err(Errno::ENOSPC);
         }
         let _guard = self.writing.lock(task)?;
+        self.check_growth(bytes.end)?;
         for index in bytes.start / PAGE_SIZE as u64..bytes.end.div_ceil(PAGE_SIZE as u64) {
             if retry_allocation(task, || self.object.page_or_zeroed(index)).is_err() {
                 // Setting the same length frees the pages that were allocated past the end.
@@ -125,6 +129,7 @@ impl RamFile {
     /// Sets the file's length, and frees the pages beyond it.
     pub fn truncate(&self, task: &mut dyn Caller, len: u64) -> Result<()> {
         let _guard = self.writing.lock(task)?;
+        self.check_resize(len)?;
         self.object.set_len(len);
         Ok(())
     }

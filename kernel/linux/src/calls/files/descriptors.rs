@@ -16,6 +16,7 @@ use crate::user::UserAccess;
 use crate::vfs::inode::Content;
 use crate::vfs::open_file::OpenFile;
 use crate::vfs::pipe::{MAX_CAPACITY, Pipe};
+use crate::vfs::ram_file::RamFile;
 use crate::vfs::table::{Descriptor, index};
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
@@ -91,9 +92,11 @@ pub fn fcntl(task: &mut Task, fd: usize, command: u32, word: usize) -> Result<us
         }
         F_GETPIPE_SZ => Ok(pipe_of(&file)?.capacity()),
         F_SETPIPE_SZ => resize_pipe(task, &*pipe_of(&file)?, argument),
+        F_GET_SEALS => Ok(contents_of(&*task.files.get(fd)?)?.seal_bits() as usize),
+        F_ADD_SEALS => task.files.get(fd).and_then(|file| add_seals(task, &file, argument)),
         F_GETLK..=F_SETLKW => locks::lock_range::<isize>(task, fd, command, VirtAddr(word)),
         F_OFD_GETLK..=F_OFD_SETLKW => locks::lock_range::<i64>(task, fd, command, VirtAddr(word)),
-        // Gap in fcntl: no seals, leases or `F_SETSIG`.
+        // Gap in fcntl: no leases or `F_SETSIG`.
         _ => Err(unsupported(task, "fcntl:command", Errno::EINVAL)),
     }
 }
@@ -114,6 +117,29 @@ fn resize_pipe(task: &mut Task, pipe: &Pipe, wanted: u32) -> Result<usize> {
     } else {
         Err(Errno::EPERM)
     }
+}
+
+fn contents_of(file: &OpenFile) -> Result<&RamFile> {
+    if let Content::File(contents) = &file.inode.content {
+        Ok(contents)
+    } else {
+        Err(Errno::EINVAL)
+    }
+}
+
+fn add_seals(task: &mut Task, file: &OpenFile, seals: u32) -> Result<usize> {
+    if !file.writable() {
+        return Err(Errno::EPERM);
+    } else if seals & F_SEAL_EXEC != 0 {
+        // Gap in fcntl: no `F_SEAL_EXEC`. Under `F_SEAL_FUTURE_WRITE`, a mapping that can still write
+        // can use `MADV_REMOVE` too.
+        return Err(unsupported(task, "fcntl:F_SEAL_EXEC", Errno::EINVAL));
+    }
+    check_flags(
+        seals,
+        F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE | F_SEAL_FUTURE_WRITE,
+    )?;
+    contents_of(file)?.add_seals(task, seals).and(Ok(0))
 }
 
 pub fn ioctl(task: &mut Task, fd: usize, request: u32, argument: usize) -> Result<usize> {

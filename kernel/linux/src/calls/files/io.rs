@@ -140,6 +140,7 @@ pub fn fallocate(task: &mut Task, fd: usize, mode: u32, [start, len]: [i64; 2]) 
         _ if !file.writable() => Err(Errno::EBADF),
         Content::File(contents) => {
             let bytes = start as u64..start.checked_add(len).ok_or(Errno::EFBIG)? as u64;
+            let _guard = (mode == PUNCH_HOLE).then(|| contents.hold_off_seals(task)).transpose()?;
             match mode {
                 PUNCH_HOLE => contents.object.punch_hole(bytes),
                 _ => contents.allocate(task, bytes, mode == 0)?,

@@ -3,9 +3,9 @@
 use alloc::sync::Arc;
 
 use linux_raw_sys::general::{
-    __O_TMPFILE, MFD_CLOEXEC, MFD_EXEC, NAME_MAX, O_ACCMODE, O_APPEND, O_CLOEXEC, O_CREAT,
-    O_DIRECT, O_DIRECTORY, O_EXCL, O_LARGEFILE, O_NOATIME, O_NOCTTY, O_NOFOLLOW, O_NONBLOCK,
-    O_PATH, O_RDONLY, O_SYNC, O_TRUNC, O_WRONLY, R_OK, W_OK,
+    __O_TMPFILE, MFD_ALLOW_SEALING, MFD_CLOEXEC, MFD_EXEC, NAME_MAX, O_ACCMODE, O_APPEND,
+    O_CLOEXEC, O_CREAT, O_DIRECT, O_DIRECTORY, O_EXCL, O_LARGEFILE, O_NOATIME, O_NOCTTY,
+    O_NOFOLLOW, O_NONBLOCK, O_PATH, O_RDONLY, O_SYNC, O_TRUNC, O_WRONLY, R_OK, W_OK,
 };
 use pagoda_hal::VirtAddr;
 
@@ -121,8 +121,8 @@ fn find_or_create(mut place: Location, mode: u32, exclusive: bool) -> Result<(Ar
 
 pub fn memfd_create(task: &mut Task, name: usize, flags: u32) -> Result<usize> {
     const PREFIX: &[u8] = b"/memfd:";
-    if flags & !(MFD_CLOEXEC | MFD_EXEC) != 0 {
-        // Gap in memfd_create: no seals or huge pages.
+    if flags & !(MFD_ALLOW_SEALING | MFD_CLOEXEC | MFD_EXEC) != 0 {
+        // Gap in memfd_create: no `MFD_NOEXEC_SEAL` or huge pages.
         return Err(unsupported(task, "memfd_create:flags", Errno::EINVAL));
     }
     let name = match task.read_string(VirtAddr(name), NAME_MAX as usize + 2 - PREFIX.len()) {
@@ -131,5 +131,10 @@ pub fn memfd_create(task: &mut Task, name: usize, flags: u32) -> Result<usize> {
     };
     let file = OpenFile::for_memfd(RamFile::create(&concat(&[PREFIX, &name])?, 0o777)?)?;
     file.inode.set_owner(&task.credentials());
+    if let Content::File(contents) = &file.inode.content
+        && flags & MFD_ALLOW_SEALING != 0
+    {
+        contents.allow_sealing()?;
+    }
     task.install(&file, bits_if(flags & MFD_CLOEXEC != 0, O_CLOEXEC))
 }

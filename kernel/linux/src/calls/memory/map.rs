@@ -89,7 +89,9 @@ pub fn mmap(
             return Err(Errno::EACCES);
         }
         object = file.mappable()?;
-        write_access = file.write_access().filter(|_| shared).cloned();
+        if shared {
+            write_access = file.admit_shared_mapping(rights, &mut max_rights)?;
+        }
         offset
             .checked_add(len as u64)
             .filter(|&end| end <= i64::MAX as u64)
