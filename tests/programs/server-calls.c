@@ -346,6 +346,61 @@ static void a_seal_leaves_no_way_to_write(void) {
     FAILS(madvise(shared, PAGE, MADV_REMOVE), EACCES);
 }
 
+#define AT(address) (struct sockaddr *)&(address), sizeof(address)
+
+static int bind_udp(struct sockaddr_in *name) {
+    int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    *name = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    CHECK(!bind(fd, AT(*name)) && !getsockname(fd, (void *)name, &(socklen_t){sizeof *name}) && name->sin_port);
+    return fd;
+}
+
+static void datagrams_keep_their_bounds_and_senders(void) {
+    static char bytes[65508];
+    struct sockaddr_in name, sender;
+    int server = bind_udp(&name), client = socket(AF_INET, SOCK_DGRAM, 0), value;
+    FAILS(bind(client, AT(name)), EADDRINUSE);
+    FAILS(write(client, "a", 1), EDESTADDRREQ);
+    FAILS(listen(server, 1), EOPNOTSUPP);
+    FAILS(recv(server, bytes, 9, MSG_DONTWAIT), EAGAIN);
+    FAILS(sendto(client, bytes, sizeof bytes, 0, AT(name)), EMSGSIZE);
+    CHECK(!getsockopt(server, SOL_SOCKET, SO_TYPE, &value, &(socklen_t){4}) && value == SOCK_DGRAM);
+    pid_t child = CHILD(await_sleep(getppid()); CHECK(sendto(client, "first", 5, 0, AT(name)) == 5));
+    CHECK(recv(server, bytes, 1, MSG_PEEK | MSG_TRUNC) == 5 && !ioctl(server, FIONREAD, &value) && value == 5);
+    EXITS(0, child);
+    CHECK(!sendto(client, "", 0, 0, AT(name)) && sendto(client, bytes, 65507, 0, AT(name)) == 65507);
+    /* Linux loses a datagram that it cannot copy out. */
+    if (is_pagoda()) FAILS(read(server, forbidden(), 9), EFAULT);
+    struct msghdr message = {.msg_name = &sender, .msg_namelen = 16, .msg_iov = &(struct iovec){bytes, 2}, .msg_iovlen = 1};
+    CHECK(recvmsg(server, &message, 0) == 2 && message.msg_flags == MSG_TRUNC && !memcmp(bytes, "fi", 2));
+    CHECK(!recv(server, bytes, 9, 0) && read(server, bytes, sizeof bytes) == 65507 && !events(server, 0));
+    CHECK(sender.sin_addr.s_addr == htonl(INADDR_LOOPBACK) && sendto(server, "reply", 5, 0, AT(sender)) == 5);
+    CHECK(recvfrom(client, bytes, 9, 0, (void *)&sender, &(socklen_t){16}) == 5 && !memcmp(&sender, &name, sizeof name));
+    struct mmsghdr both[2] = {{.msg_hdr = message}, {.msg_hdr = message}};
+    CHECK(sendmmsg(client, both, 2, 0) == 2 && both[1].msg_len == 2 && read(server, bytes, 9) + read(server, bytes, 9) == 4);
+    /* A sender never waits, and what does not fit is lost. */
+    for (int i = 0; i < 100; i++) CHECK(sendto(client, bytes, 60000, 0, AT(name)) == 60000);
+    for (value = 0; recv(server, bytes, 1, MSG_DONTWAIT) == 1;) value++;
+    CHECK(value > 0 && value < 100);
+}
+
+static void a_connected_datagram_socket_hears_only_its_partner(void) {
+    char byte;
+    struct sockaddr_in names[3], seen;
+    int own = bind_udp(names), partner = bind_udp(names + 1), stranger = bind_udp(names + 2);
+    FAILS(getpeername(own, (void *)&seen, &(socklen_t){16}), ENOTCONN);
+    CHECK(!connect(own, AT(names[1])) && !getpeername(own, (void *)&seen, &(socklen_t){16}) && !memcmp(&seen, names + 1, 16));
+    CHECK(sendto(stranger, "s", 1, 0, AT(names[0])) == 1 && sendto(partner, "p", 1, 0, AT(names[0])) == 1);
+    CHECK(read(own, &byte, 1) == 1 && byte == 'p' && !events(stranger, 0));
+    CHECK(write(own, "o", 1) == 1 && read(partner, &byte, 1) == 1 && byte == 'o' && !close(partner));
+    CHECK(write(own, "o", 1) == 1 && events(own, -1) == POLLERR);
+    FAILS(read(own, &byte, 1), ECONNREFUSED);
+    CHECK(!events(own, 0) && !shutdown(own, SHUT_RDWR) && !read(own, &byte, 1));
+    FAILS(send(own, "o", 1, 0), EPIPE);
+    CHECK(!connect(own, &(struct sockaddr){.sa_family = AF_UNSPEC}, 16));
+    FAILS(getpeername(own, (void *)&seen, &(socklen_t){16}), ENOTCONN);
+}
+
 static const struct test_case cases[] = {
     CASE(a_signalfd_gives_each_signal_its_details), CASE(a_signalfd_serves_whoever_waits_on_it),
     CASE(a_timerfd_expires_no_sooner_than_it_should), CASE(a_timerfd_counts_what_was_not_read),
@@ -356,6 +411,7 @@ static const struct test_case cases[] = {
     CASE(a_pipe_keeps_its_bytes_as_it_is_resized),
     CASE(a_barrier_orders_other_threads),
     CASE(seals_fix_the_size_of_a_file), CASE(a_seal_leaves_no_way_to_write),
+    CASE(datagrams_keep_their_bounds_and_senders), CASE(a_connected_datagram_socket_hears_only_its_partner),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

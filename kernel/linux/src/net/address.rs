@@ -23,7 +23,7 @@ use crate::vfs::inode::{Content, FileSystem, Inode};
 use crate::vfs::path::{CWD, LastLink};
 
 const PATH_BYTES: usize = 108;
-const TCP_BYTES: usize = 16;
+const INET_BYTES: usize = 16;
 /// `struct sockaddr_storage`.
 const MAX_BYTES: usize = 128;
 const PRIVILEGED_PORTS: Range<u16> = 1..1024;
@@ -34,7 +34,7 @@ static OWNERS: Lock<BTreeMap<Key, Weak<SocketEnd>>> = Lock::new(BTreeMap::new())
 /// The name of a socket.
 #[derive(Clone)]
 pub enum Address {
-    Tcp(SocketAddrV4),
+    Inet(SocketAddrV4),
     /// A path, or an abstract name, which starts with a zero.
     Unix(Arc<[u8]>),
 }
@@ -42,7 +42,8 @@ pub enum Address {
 // Gap in bind: a port has one socket, whatever its address, and a Unix socket must be given a name.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
-    Port(u16),
+    TcpPort(u16),
+    UdpPort(u16),
     Abstract(Arc<[u8]>),
     Inode(u64),
 }
@@ -72,25 +73,31 @@ impl Drop for Binding {
     }
 }
 
-fn is_local(ip: &Ipv4Addr) -> bool {
+/// The UDP socket that has `port`, if there is one.
+pub fn udp_port_owner(port: u16) -> Option<Arc<SocketEnd>> {
+    OWNERS.lock().get(&Key::UdpPort(port)).and_then(Weak::upgrade)
+}
+
+/// True if `ip` stands for this machine, which is the only one that can be reached.
+pub fn is_local(ip: &Ipv4Addr) -> bool {
     ip.is_loopback() || ip.is_unspecified()
 }
 
 impl Address {
-    pub const ANY: Self = Self::Tcp(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0));
+    pub const ANY: Self = Self::Inet(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0));
 
     /// Reads a `sockaddr` of `len` bytes from user memory.
-    pub fn read(task: &mut Task, is_tcp: bool, from: usize, len: u32) -> Result<Self> {
+    pub fn read(task: &mut Task, is_inet: bool, from: usize, len: u32) -> Result<Self> {
         let mut bytes = [0; MAX_BYTES];
         let bytes = bytes.get_mut(..len as usize).ok_or(Errno::EINVAL)?;
         task.read_bytes(VirtAddr(from), bytes)?;
         headroom()?;
         let (family, rest) = bytes.split_first_chunk().ok_or(Errno::EINVAL)?;
-        match (is_tcp, u32::from(u16::from_ne_bytes(*family)), rest) {
-            (true, ..) if bytes.len() < TCP_BYTES => Err(Errno::EINVAL),
+        match (is_inet, u32::from(u16::from_ne_bytes(*family)), rest) {
+            (true, ..) if bytes.len() < INET_BYTES => Err(Errno::EINVAL),
             (true, AF_INET, &[high, low, a, b, c, d, ..]) => {
                 let port = u16::from_be_bytes([high, low]);
-                Ok(Self::Tcp(SocketAddrV4::new(Ipv4Addr::new(a, b, c, d), port)))
+                Ok(Self::Inet(SocketAddrV4::new(Ipv4Addr::new(a, b, c, d), port)))
             }
             (true, ..) => Err(Errno::EAFNOSUPPORT),
             _ if rest.len() > PATH_BYTES => Err(Errno::EINVAL),
@@ -106,12 +113,12 @@ impl Address {
     pub fn write(
         name: Option<Self>,
         task: &mut Task,
-        is_tcp: bool,
+        is_inet: bool,
         [to, len_at]: [usize; 2],
     ) -> Result<usize> {
-        let family = (if is_tcp { AF_INET } else { AF_UNIX } as u16).to_ne_bytes();
-        let bytes = match name.or(is_tcp.then_some(Self::ANY)) {
-            Some(Self::Tcp(it)) => {
+        let family = (if is_inet { AF_INET } else { AF_UNIX } as u16).to_ne_bytes();
+        let bytes = match name.or(is_inet.then_some(Self::ANY)) {
+            Some(Self::Inet(it)) => {
                 concat(&[&family, &it.port().to_be_bytes(), &it.ip().octets(), &[0; 8]])
             }
             Some(Self::Unix(name)) if name[0] == 0 => concat(&[&family, &name]),
@@ -125,7 +132,7 @@ impl Address {
 
     /// Turns "any address" into the one that a connection uses.
     pub fn choose_interface(&mut self) {
-        if let Self::Tcp(address) = self
+        if let Self::Inet(address) = self
             && address.ip().is_unspecified()
         {
             address.set_ip(Ipv4Addr::LOCALHOST);
@@ -134,15 +141,15 @@ impl Address {
 
     /// True if a socket that listens on this address accepts connections to `called`.
     pub fn answers_to(&self, called: &Self) -> bool {
-        let (Self::Tcp(own), Self::Tcp(called)) = (self, called) else { return true };
+        let (Self::Inet(own), Self::Inet(called)) = (self, called) else { return true };
         own.ip().is_unspecified() || own.ip() == called.ip()
     }
 
-    /// The socket that has this address.
+    /// The stream socket that has this address.
     pub fn owner(&self, task: &Task) -> Result<Arc<SocketEnd>> {
         let key = match self {
-            Self::Tcp(address) if is_local(address.ip()) => Key::Port(address.port()),
-            Self::Tcp(_) => return Err(Errno::ENETUNREACH),
+            Self::Inet(address) if is_local(address.ip()) => Key::TcpPort(address.port()),
+            Self::Inet(_) => return Err(Errno::ENETUNREACH),
             Self::Unix(name) if name[0] == 0 => Key::Abstract(name.clone()),
             Self::Unix(path) => {
                 let inode =
@@ -157,23 +164,24 @@ impl Address {
     /// Takes the address for `end`. Port 0 becomes a free one.
     pub fn bind(&mut self, task: &Task, end: &Arc<SocketEnd>) -> Result<Binding> {
         static NEXT_PORT: AtomicUsize = AtomicUsize::new(0);
+        let port_key = if end.is_datagram { Key::UdpPort } else { Key::TcpPort };
         headroom()?;
         match self {
-            Self::Tcp(address) if !is_local(address.ip()) => Err(Errno::EADDRNOTAVAIL),
-            Self::Tcp(address) if address.port() == 0 => {
+            Self::Inet(address) if !is_local(address.ip()) => Err(Errno::EADDRNOTAVAIL),
+            Self::Inet(address) if address.port() == 0 => {
                 let mut bindings = EPHEMERAL_PORTS.filter_map(|_| {
                     let offset = NEXT_PORT.fetch_add(1, Relaxed) % EPHEMERAL_PORTS.len();
                     address.set_port(EPHEMERAL_PORTS.start + offset as u16);
-                    Binding::new(Key::Port(address.port()), end).ok()
+                    Binding::new(port_key(address.port()), end).ok()
                 });
                 bindings.next().ok_or(Errno::EADDRINUSE)
             }
-            Self::Tcp(it)
+            Self::Inet(it)
                 if PRIVILEGED_PORTS.contains(&it.port()) && !task.credentials().is_root() =>
             {
                 Err(Errno::EACCES)
             }
-            Self::Tcp(address) => Binding::new(Key::Port(address.port()), end),
+            Self::Inet(address) => Binding::new(port_key(address.port()), end),
             Self::Unix(name) if name[0] == 0 => Binding::new(Key::Abstract(name.clone()), end),
             Self::Unix(path) => {
                 let place = files::locate(task, CWD, concat(&[path])?, LastLink::Keep)?;

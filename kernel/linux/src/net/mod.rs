@@ -1,10 +1,12 @@
-//! Stream sockets within the machine: Unix sockets, and TCP on the loopback addresses.
+//! Sockets within the machine: Unix stream sockets, and TCP and UDP on the loopback addresses.
 //!
 //! There are no packets. A connection is two [`SocketEnd`]s, each of which puts data straight into
 //! the other's receive queue. An end has one lock, and nobody holds two. Ends refer to each other
-//! strongly; closing one lets go of its peer, which breaks the cycle.
+//! strongly; closing one lets go of its peer, which breaks the cycle. A UDP socket has no peer:
+//! see [`datagram`].
 
 pub mod address;
+pub mod datagram;
 pub mod options;
 pub mod receive_queue;
 mod transfer;
@@ -16,6 +18,7 @@ use linux_raw_sys::general::{POLLERR, POLLHUP, POLLRDHUP};
 use pagoda_core::sync::Lock;
 
 use self::address::{Address, Binding};
+use self::datagram::Mailbox;
 use self::options::Options;
 use self::receive_queue::ReceiveQueue;
 use crate::errno::{Errno, Result};
@@ -30,9 +33,12 @@ const MAX_BACKLOG: usize = 4096;
 /// The stream that an open socket's file holds. Dropping it closes the end.
 pub struct Socket(pub Arc<SocketEnd>);
 
-/// One socket: an end of a connection, a listener, or neither yet.
+/// One socket: an end of a connection, a listener, neither yet, or a UDP socket.
 pub struct SocketEnd {
-    pub is_tcp: bool,
+    /// True for TCP and UDP, and false for a Unix socket.
+    pub is_inet: bool,
+    /// True for UDP.
+    pub is_datagram: bool,
     pub state: Lock<State>,
     /// Wakes those who wait for data, room, connections and hang-ups.
     waker: PollWaker,
@@ -50,6 +56,8 @@ pub struct State {
     /// The connections that wait for `accept`. It is `Some` while the socket listens.
     pub backlog: Option<VecDeque<Arc<SocketEnd>>>,
     receive_queue: ReceiveQueue,
+    /// What a UDP socket has in place of `peer` and `receive_queue`.
+    pub mailbox: Mailbox,
     input_ended: bool,
     output_ended: bool,
     closed: bool,
@@ -59,9 +67,9 @@ pub struct State {
 }
 
 impl SocketEnd {
-    /// Makes a TCP or Unix socket.
-    pub fn new(is_tcp: bool, state: State) -> Result<Arc<Self>> {
-        try_arc(Self { is_tcp, state: Lock::new(state), waker: PollWaker::default() })
+    /// Makes a TCP, UDP or Unix socket.
+    pub fn new(is_inet: bool, is_datagram: bool, state: State) -> Result<Arc<Self>> {
+        try_arc(Self { is_inet, is_datagram, state: Lock::new(state), waker: PollWaker::default() })
     }
 
     /// The other end of the connection, if there is one.
@@ -75,6 +83,9 @@ impl SocketEnd {
     }
 
     fn events(&self) -> u32 {
+        if self.is_datagram {
+            return self.datagram_events();
+        }
         let has_room = self.peer().is_none_or(|peer| peer.state.lock().receive_queue.has_room());
         let state = self.state.lock();
         if let Some(backlog) = &state.backlog {
@@ -91,12 +102,12 @@ impl SocketEnd {
     pub fn connect(self: &Arc<Self>, listener: &Self, to: Address) -> Result<()> {
         let (name, options) = match &*listener.state.lock() {
             State { backlog: Some(_), name: Some(name), options, .. } if name.answers_to(&to) => {
-                (Some(if self.is_tcp { to } else { name.clone() }), *options)
+                (Some(if self.is_inet { to } else { name.clone() }), *options)
             }
             _ => return Err(Errno::ECONNREFUSED),
         };
         let served = State { name: name.clone(), options, ..State::default() };
-        let served = Self::new(self.is_tcp, served)?;
+        let served = Self::new(self.is_inet, false, served)?;
         let mut state = self.state.lock();
         if state.peer.is_some() || state.backlog.is_some() {
             return Err(Errno::EISCONN);
@@ -149,7 +160,7 @@ impl SocketEnd {
             return Ok(());
         }
         let peer = self.peer();
-        if peer.is_none() && self.is_tcp {
+        if peer.is_none() && self.is_inet && !self.is_datagram {
             return self.state.lock().backlog.as_ref().map(drop).ok_or(Errno::ENOTCONN);
         }
         self.change(|state| {
@@ -160,10 +171,12 @@ impl SocketEnd {
         peer.inspect(|peer| {
             peer.change(|state| {
                 state.input_ended |= output;
-                state.output_ended |= input && !self.is_tcp;
+                state.output_ended |= input && !self.is_inet;
             })
         });
-        Ok(())
+        // As on Linux, a UDP socket that is not connected reports an error, but is shut down too.
+        let is_unconnected = self.is_datagram && self.state.lock().mailbox.partner.is_none();
+        if is_unconnected { Err(Errno::ENOTCONN) } else { Ok(()) }
     }
 
     /// Closes this end. The peer sees a reset if that is `abrupt`, or if what it sent was not all
@@ -172,11 +185,12 @@ impl SocketEnd {
         self.stop_listening();
         let closed = State { closed: true, ..State::default() };
         let old = core::mem::replace(&mut *self.state.lock(), closed);
-        let reset = abrupt || old.receive_queue.unread() > 0 || self.is_tcp && old.options.resets();
+        let reset =
+            abrupt || old.receive_queue.unread() > 0 || self.is_inet && old.options.resets();
         old.peer.inspect(|(peer, _)| {
             peer.change(|state| {
                 state.input_ended = true;
-                state.output_ended |= reset || !self.is_tcp;
+                state.output_ended |= reset || !self.is_inet;
                 state.error = reset.then_some(Errno::ECONNRESET);
             })
         });

@@ -13,9 +13,10 @@ pub struct StoredOption {
     pub most: Option<u32>,
 }
 
-pub const STORED_OPTIONS: [StoredOption; 8] = [
+pub const STORED_OPTIONS: [StoredOption; 9] = [
     StoredOption { option: [SOL_SOCKET, SO_REUSEADDR], default: 0, most: None },
     StoredOption { option: [SOL_SOCKET, SO_KEEPALIVE], default: 0, most: None },
+    StoredOption { option: [SOL_SOCKET, SO_BROADCAST], default: 0, most: None },
     StoredOption { option: [SOL_TCP, TCP_NODELAY], default: 0, most: None },
     StoredOption { option: [SOL_TCP, TCP_CORK], default: 0, most: None },
     StoredOption { option: [SOL_TCP, TCP_QUICKACK], default: 1, most: None },

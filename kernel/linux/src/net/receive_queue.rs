@@ -14,7 +14,7 @@ use crate::vfs::open_file::OpenFile;
 
 pub const CAPACITY: usize = 256 << 10;
 /// About what a chunk takes of the heap beside its bytes.
-const CHUNK_COST: usize = 128;
+pub const CHUNK_COST: usize = 128;
 
 /// About how much of the heap a descriptor in flight keeps alive.
 const FILE_COST: usize = 512;

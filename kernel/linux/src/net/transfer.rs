@@ -1,6 +1,6 @@
 //! Sending and receiving on a connection.
 
-use linux_raw_sys::general::POLLHUP;
+use linux_raw_sys::general::{POLLERR, POLLHUP};
 use linux_raw_sys::net::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, MSG_WAITALL};
 use pagoda_core::{WaitError, headroom, sched};
 use pagoda_hal::PAGE_SIZE;
@@ -18,11 +18,11 @@ use crate::vfs::open_file::{ANY_EVENT, READY_TO_READ, READY_TO_WRITE, Stream};
 use crate::vfs::poll_waker::PollWaker;
 
 impl SocketEnd {
-    /// Waits for `READY_TO_READ` or `READY_TO_WRITE`, or for there to be no connection.
+    /// Waits for `READY_TO_READ` or `READY_TO_WRITE`, for an error, or for there to be no connection.
     pub fn wait(&self, task: &mut dyn Caller, wanted: u32, flags: u32) -> Result<()> {
         let sending = wanted == READY_TO_WRITE;
         let line = if sending { &self.waker.writers } else { &self.waker.readers };
-        let ready = || (self.events() & (wanted | POLLHUP) != 0).then_some(());
+        let ready = || (self.events() & (wanted | POLLHUP | POLLERR) != 0).then_some(());
         self.wait_with(task, sending, flags, |deadline| line.wait_in_line(deadline, ready))
     }
 
@@ -68,7 +68,7 @@ impl SocketEnd {
             };
             let Some(mut chunk) = chunk else {
                 // As on Linux, only TCP waits for all of a peek.
-                let insists = flags & MSG_WAITALL != 0 && (flags & MSG_PEEK == 0 || self.is_tcp);
+                let insists = flags & MSG_WAITALL != 0 && (flags & MSG_PEEK == 0 || self.is_inet);
                 if buffers.done() > 0 && (!insists || state.input_ended) {
                     break;
                 } else if let Some(error) = state.error.take() {
@@ -76,7 +76,7 @@ impl SocketEnd {
                 } else if state.input_ended {
                     break;
                 } else if state.peer.is_none() {
-                    return Err(if self.is_tcp { Errno::ENOTCONN } else { Errno::EINVAL });
+                    return Err(if self.is_inet { Errno::ENOTCONN } else { Errno::EINVAL });
                 }
                 drop(state);
                 match buffers.done() {
@@ -114,7 +114,7 @@ impl SocketEnd {
                 peer.waker.wake(READY_TO_READ);
                 outcome
             }
-            None => Err(if self.is_tcp { Errno::EPIPE } else { Errno::ENOTCONN }),
+            None => Err(if self.is_inet { Errno::EPIPE } else { Errno::ENOTCONN }),
         };
         if outcome == Err(Errno::EPIPE) && buffers.done() == 0 && flags & MSG_NOSIGNAL == 0 {
             buffers.task.raise(Signal::PIPE);
@@ -126,7 +126,7 @@ impl SocketEnd {
         loop {
             let mut state = self.state.lock();
             if state.output_ended {
-                let error = state.error.take_if(|_| self.is_tcp && buffers.done() == 0);
+                let error = state.error.take_if(|_| self.is_inet && buffers.done() == 0);
                 return Err(error.unwrap_or(Errno::EPIPE));
             }
             drop(state);
@@ -151,7 +151,7 @@ impl SocketEnd {
                 // As in TCP, the first data sent to a closed peer is silently lost, and only the
                 // next send fails.
                 self.change(|state| state.output_ended = true);
-                if self.is_tcp { Ok(()) } else { Err(Errno::EPIPE) }
+                if self.is_inet { Ok(()) } else { Err(Errno::EPIPE) }
             })?;
             if buffers.remaining() == 0 {
                 return Ok(());
@@ -167,10 +167,17 @@ impl Stream for Socket {
     }
 
     fn read(&self, buffers: &mut Buffers, may_block: bool) -> Result<()> {
-        self.0.receive(buffers, bits_if(!may_block, MSG_DONTWAIT), &mut Files::new())
+        let flags = bits_if(!may_block, MSG_DONTWAIT);
+        if self.0.is_datagram {
+            return self.0.read_datagram(buffers, flags);
+        }
+        self.0.receive(buffers, flags, &mut Files::new())
     }
 
     fn write(&self, buffers: &mut Buffers, may_block: bool) -> Result<()> {
+        if self.0.is_datagram {
+            return self.0.send_datagram(buffers, None);
+        }
         self.0.send(buffers, bits_if(!may_block, MSG_DONTWAIT), Files::new())
     }
 
@@ -187,6 +194,11 @@ impl Stream for Socket {
     }
 
     fn unread(&self) -> Option<usize> {
-        Some(self.0.state.lock().receive_queue.unread())
+        let state = self.0.state.lock();
+        Some(if self.0.is_datagram {
+            state.mailbox.next_len()
+        } else {
+            state.receive_queue.unread()
+        })
     }
 }

@@ -6,10 +6,11 @@ use core::mem::offset_of;
 use linux_raw_sys::general::{O_CLOEXEC, UIO_MAXIOV};
 use linux_raw_sys::net::*;
 use pagoda_core::handle::Handle;
+use pagoda_core::sched;
 use pagoda_hal::VirtAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::SocketFile;
+use super::{SocketFile, datagrams};
 use crate::errno::{Errno, Result};
 use crate::flags::bits_if;
 use crate::net::address::Address;
@@ -45,10 +46,12 @@ struct Control {
 const RIGHTS: [u32; 2] = [SOL_SOCKET, SCM_RIGHTS];
 const HEAD: usize = size_of::<Control>();
 
-// Gap in sendto, recvfrom, sendmsg, recvmsg: no `MSG_OOB`, `MSG_TRUNC` or `MSG_ERRQUEUE`.
+// Gap in sendto, recvfrom, sendmsg, sendmmsg, recvmsg: no `MSG_OOB` or `MSG_ERRQUEUE`. `MSG_TRUNC`
+// is only for UDP, and `MSG_MORE` only for streams.
 fn hold(task: &Task, fd: usize, flags: u32) -> Result<SocketFile> {
     let socket = SocketFile::new(task, fd)?;
-    if flags & (MSG_OOB | MSG_TRUNC | MSG_ERRQUEUE) != 0 {
+    let for_the_other_kind = if socket.end().is_datagram { MSG_MORE } else { MSG_TRUNC };
+    if flags & (MSG_OOB | MSG_ERRQUEUE | for_the_other_kind) != 0 {
         return Err(unsupported(task, "socket:message-flags", Errno::EOPNOTSUPP));
     }
     Ok(socket)
@@ -59,8 +62,13 @@ fn send(
     socket: &SocketFile,
     data: &[IoVec],
     flags: u32,
+    to @ [name, name_len]: [usize; 2],
     files: Files,
 ) -> Result<usize> {
+    if socket.end().is_datagram {
+        return datagrams::send(task, socket, data, to);
+    }
+    check_destination(socket, name, name_len)?;
     let mut buffers = Buffers::new(task, data);
     let outcome = socket.end().send(&mut buffers, flags | socket.flags(), files);
     buffers.finish(outcome)
@@ -81,7 +89,7 @@ fn receive(
 /// and a Unix socket refuses it.
 fn check_destination(socket: &SocketFile, name: usize, name_len: usize) -> Result<()> {
     match socket.end() {
-        end if end.is_tcp || name == 0 || name_len as u32 == 0 => Ok(()),
+        end if end.is_inet || name == 0 || name_len as u32 == 0 => Ok(()),
         end if end.peer().is_some() => Err(Errno::EISCONN),
         _ => Err(Errno::EOPNOTSUPP),
     }
@@ -120,8 +128,7 @@ pub fn sendto(
     [fd, address, len, flags, name, name_len]: [usize; 6],
 ) -> Result<usize> {
     let socket = hold(task, fd, flags as u32)?;
-    check_destination(&socket, name, name_len)?;
-    send(task, &socket, &[IoVec { address, len }], flags as u32, Files::new())
+    send(task, &socket, &[IoVec { address, len }], flags as u32, [name, name_len], Files::new())
 }
 
 pub fn recvfrom(
@@ -130,6 +137,9 @@ pub fn recvfrom(
 ) -> Result<usize> {
     let socket = hold(task, fd, flags as u32)?;
     let data = [IoVec { address, len }];
+    if socket.end().is_datagram {
+        return Ok(datagrams::receive(task, &socket, &data, flags as u32, [name, name_len])?.0);
+    }
     with_sender(task, &socket, [name, name_len], |task| {
         Ok(receive(task, &socket, &data, flags as u32)?.0)
     })
@@ -137,14 +147,45 @@ pub fn recvfrom(
 
 pub fn sendmsg(task: &mut Task, fd: usize, at: usize, flags: u32) -> Result<usize> {
     let socket = hold(task, fd, flags)?;
-    let Header { name, name_len, segments, control, .. } = task.read(VirtAddr(at))?;
+    Ok(send_message(task, &socket, VirtAddr(at), flags)?.0)
+}
+
+/// Sends the message whose header is `at`. Returns how many bytes went, and true if that was all.
+fn send_message(
+    task: &mut Task,
+    socket: &SocketFile,
+    at: VirtAddr,
+    flags: u32,
+) -> Result<(usize, bool)> {
+    let Header { name, name_len, segments, control, .. } = task.read(at)?;
     let data = read_message_segments(task, segments)?;
-    check_destination(&socket, name, name_len)?;
     let files = read_files(task, control)?;
-    if socket.end().is_tcp && !files.is_empty() {
+    if socket.end().is_inet && !files.is_empty() {
         return Err(Errno::EINVAL);
     }
-    send(task, &socket, &data, flags, files)
+    let len = send(task, socket, &data, flags, [name, name_len], files)?;
+    Ok((len, data.iter().try_fold(len, |left, segment| left.checked_sub(segment.len)).is_some()))
+}
+
+/// Sends each of an array of `struct mmsghdr`, which is a header and a place for its result. Returns
+/// how many were sent, or the error if none was.
+pub fn sendmmsg(task: &mut Task, fd: usize, at: usize, count: u32, flags: u32) -> Result<usize> {
+    const STRIDE: usize = size_of::<Header>() + size_of::<usize>();
+    let (socket, count) = (hold(task, fd, flags)?, count.min(UIO_MAXIOV) as usize);
+    for sent in 0..count {
+        let header = VirtAddr(at) + sent * STRIDE;
+        // A stream that took only part of a message must not be given the next.
+        let outcome = send_message(task, &socket, header, flags).and_then(|(len, is_whole)| {
+            task.write(header + size_of::<Header>(), &(len as u32)).and(Ok(is_whole))
+        });
+        match outcome {
+            Ok(true) => sched::preempt(),
+            Ok(false) => return Ok(sent + 1),
+            Err(error) if sent == 0 => return Err(error),
+            Err(_) => return Ok(sent),
+        }
+    }
+    Ok(count)
 }
 
 fn read_files(task: &mut Task, control: IoVec) -> Result<Files> {
@@ -168,7 +209,7 @@ fn read_files(task: &mut Task, control: IoVec) -> Result<Files> {
             let file = task.files.descriptor(fd as usize)?.file;
             // A token or region in flight would hold frames that count for no process when one must
             // be killed.
-            if file.as_socket().is_some_and(|socket| !socket.0.is_tcp)
+            if file.as_socket().is_some_and(|socket| !socket.0.is_inet)
                 || file.handle().is_some_and(Handle::holds_frames)
             {
                 return Err(refusal(task));
@@ -194,6 +235,12 @@ pub fn recvmsg(task: &mut Task, fd: usize, at: usize, flags: u32) -> Result<usiz
     // A header that cannot be written must fail the call before any data is taken.
     report(task, control.len, 0)?;
     let name_at = [name, at.0 + offset_of!(Header, name_len)];
+    if socket.end().is_datagram {
+        let (count, was_cut) = datagrams::receive(task, &socket, &data, flags, name_at)?;
+        // The datagram has been delivered, so the call succeeds even if the header has gone.
+        let _ = report(task, 0, bits_if(was_cut, MSG_TRUNC));
+        return Ok(count);
+    }
     let (count, files) =
         with_sender(task, &socket, name_at, |task| receive(task, &socket, &data, flags))?;
 

@@ -1,5 +1,6 @@
 //! The calls that make, name and connect sockets.
 
+mod datagrams;
 pub mod messages;
 pub mod options;
 
@@ -44,21 +45,23 @@ fn open(task: &Task, socket: Socket, flags: u32) -> Result<Arc<OpenFile>> {
     OpenFile::nameless(task, Content::Socket, O_RDWR | flags & O_NONBLOCK, socket)
 }
 
-// Gap in socket, socketpair: only `SOCK_STREAM`, in `AF_UNIX` or on `AF_INET`'s loopback addresses.
 fn new_socket(task: &Task, [family, kind, protocol]: [u32; 3]) -> Result<Socket> {
     check_flags(kind, TYPE_MASK | O_CLOEXEC | O_NONBLOCK)?;
-    let own_protocol = match family {
-        AF_UNIX => AF_UNIX,
-        AF_INET => IPPROTO_TCP as u32,
+    // Gap in socket, socketpair: only Unix stream sockets, and TCP and UDP on `AF_INET`'s loopback
+    // addresses.
+    let own_protocol = match (family, kind & TYPE_MASK) {
+        (AF_UNIX, SOCK_STREAM) => AF_UNIX,
+        (AF_INET, SOCK_STREAM) => IPPROTO_TCP as u32,
+        (AF_INET, SOCK_DGRAM) => IPPROTO_UDP as u32,
+        (AF_UNIX | AF_INET, _) => {
+            return Err(unsupported(task, "socket:type", Errno::ESOCKTNOSUPPORT));
+        }
         _ => return Err(unsupported(task, "socket:family", Errno::EAFNOSUPPORT)),
     };
-    if kind & TYPE_MASK != SOCK_STREAM {
-        return Err(unsupported(task, "socket:type", Errno::ESOCKTNOSUPPORT));
-    }
     if protocol != 0 && protocol != own_protocol {
         return Err(Errno::EPROTONOSUPPORT);
     }
-    SocketEnd::new(family == AF_INET, State::default()).map(Socket)
+    SocketEnd::new(family == AF_INET, kind & TYPE_MASK == SOCK_DGRAM, State::default()).map(Socket)
 }
 
 pub fn socket(task: &mut Task, request @ [_, flags, _]: [u32; 3]) -> Result<usize> {
@@ -67,7 +70,7 @@ pub fn socket(task: &mut Task, request @ [_, flags, _]: [u32; 3]) -> Result<usiz
 
 pub fn socketpair(task: &mut Task, request @ [_, flags, _]: [u32; 3], to: usize) -> Result<usize> {
     let (one, other) = (new_socket(task, request)?, new_socket(task, request)?);
-    if one.0.is_tcp {
+    if one.0.is_inet {
         return Err(Errno::EOPNOTSUPP);
     }
     one.0.state.lock().peer = Some((other.0.clone(), None));
@@ -99,13 +102,15 @@ fn name(task: &Task, end: &Arc<SocketEnd>, mut address: Address) -> Result<bool>
 
 pub fn bind(task: &mut Task, fd: usize, from: usize, len: u32) -> Result<usize> {
     let socket = SocketFile::new(task, fd)?;
-    let address = Address::read(task, socket.end().is_tcp, from, len)?;
+    let address = Address::read(task, socket.end().is_inet, from, len)?;
     if name(task, socket.end(), address)? { Ok(0) } else { Err(Errno::EINVAL) }
 }
 
 pub fn listen(task: &mut Task, fd: usize) -> Result<usize> {
     let socket = SocketFile::new(task, fd)?;
-    if socket.end().is_tcp {
+    if socket.end().is_datagram {
+        return Err(Errno::EOPNOTSUPP);
+    } else if socket.end().is_inet {
         name(task, socket.end(), Address::ANY)?;
     }
     let mut state = socket.end().state.lock();
@@ -116,17 +121,20 @@ pub fn listen(task: &mut Task, fd: usize) -> Result<usize> {
     Ok(0)
 }
 
-// Gap in connect: it succeeds or fails at once, and so never gives `EINPROGRESS`.
+// Gap in connect: a connection is made or refused at once, so there is no `EINPROGRESS`.
 pub fn connect(task: &mut Task, fd: usize, from: usize, len: u32) -> Result<usize> {
     let socket = SocketFile::new(task, fd)?;
     let end = socket.end();
-    let mut address = Address::read(task, end.is_tcp, from, len)?;
+    if end.is_datagram {
+        return datagrams::connect(task, &socket, from, len);
+    }
+    let mut address = Address::read(task, end.is_inet, from, len)?;
     if end.peer().is_some() {
         return Err(Errno::EISCONN);
     }
     address.choose_interface();
     let listener = address.owner(task)?;
-    if end.is_tcp {
+    if end.is_inet {
         name(task, end, Address::ANY)?;
     }
     end.connect(&listener, address).and(Ok(0))
@@ -135,6 +143,9 @@ pub fn connect(task: &mut Task, fd: usize, from: usize, len: u32) -> Result<usiz
 pub fn accept(task: &mut Task, fd: usize, name_at: [usize; 2], flags: u32) -> Result<usize> {
     check_flags(flags, O_CLOEXEC | O_NONBLOCK)?;
     let listener = SocketFile::new(task, fd)?;
+    if listener.end().is_datagram {
+        return Err(Errno::EOPNOTSUPP);
+    }
     let end = loop {
         // A call that is bound to fail does not wait first.
         task.files.ensure_free_slot(task.allowed_fds())?;
@@ -165,8 +176,11 @@ fn hand_over(
 }
 
 fn write_peer_name(task: &mut Task, end: &SocketEnd, at: [usize; 2]) -> Result<usize> {
-    let (_, name) = end.state.lock().peer.clone().ok_or(Errno::ENOTCONN)?;
-    Address::write(name, task, end.is_tcp, at)
+    let name = match &*end.state.lock() {
+        State { peer: Some((_, name)), .. } => name.clone(),
+        state => Some(Address::Inet(state.mailbox.partner.ok_or(Errno::ENOTCONN)?)),
+    };
+    Address::write(name, task, end.is_inet, at)
 }
 
 pub fn getpeername(task: &mut Task, fd: usize, at: [usize; 2]) -> Result<usize> {
@@ -177,7 +191,7 @@ pub fn getpeername(task: &mut Task, fd: usize, at: [usize; 2]) -> Result<usize> 
 pub fn getsockname(task: &mut Task, fd: usize, at: [usize; 2]) -> Result<usize> {
     let socket = SocketFile::new(task, fd)?;
     let name = socket.end().state.lock().name.clone();
-    Address::write(name, task, socket.end().is_tcp, at)
+    Address::write(name, task, socket.end().is_inet, at)
 }
 
 pub fn shutdown(task: &mut Task, fd: usize, how: u32) -> Result<usize> {

@@ -7,6 +7,7 @@ use zerocopy::IntoBytes;
 
 use super::SocketFile;
 use crate::errno::{Errno, Result};
+use crate::net::SocketEnd;
 use crate::net::options::STORED_OPTIONS;
 use crate::net::receive_queue::CAPACITY;
 use crate::task::Task;
@@ -15,8 +16,10 @@ use crate::unsupported::unsupported;
 use crate::user::UserAccess;
 
 fn stored_option(task: &Task, socket: &SocketFile, option: [u32; 2]) -> Result<usize> {
-    if option[0] != SOL_SOCKET && !socket.end().is_tcp {
+    if option[0] != SOL_SOCKET && !socket.end().is_inet {
         return Err(Errno::EOPNOTSUPP);
+    } else if option[0] == SOL_TCP && socket.end().is_datagram {
+        return Err(Errno::ENOPROTOOPT);
     }
     // Gap in setsockopt, getsockopt: only time-outs, `SO_LINGER`, `SO_ERROR`, the socket's kind and
     // hints such as `TCP_NODELAY`. Buffers stay at 256 KiB.
@@ -46,7 +49,7 @@ pub fn set(task: &mut Task, fd: usize, option: [u32; 2], from: usize, len: i32) 
             };
             state.lock().options.timeouts[usize::from(name == SO_SNDTIMEO_OLD)] = time;
         }
-        [SOL_TCP, TCP_DEFER_ACCEPT] if socket.end().is_tcp => {
+        [SOL_TCP, TCP_DEFER_ACCEPT] if socket.end().is_inet && !socket.end().is_datagram => {
             state.lock().options.defer_accept = (word as i32).max(0) as u32;
         }
         _ => {
@@ -70,7 +73,7 @@ pub fn get(
     len_at: usize,
 ) -> Result<usize> {
     let socket = SocketFile::new(task, fd)?;
-    let (is_tcp, state) = (socket.end().is_tcp, &socket.end().state);
+    let SocketEnd { is_inet, is_datagram, ref state, .. } = **socket.end();
     let room = usize::try_from(task.read::<i32>(VirtAddr(len_at))?).or(Err(Errno::EINVAL))?;
     let answer = |task: &mut Task, bytes: &[u8]| {
         task.write_bytes(VirtAddr(to), &bytes[..room.min(bytes.len())])?;
@@ -84,12 +87,13 @@ pub fn get(
             return answer(task, Timeval::from_nanoseconds(time).to_longs().as_bytes());
         }
         [SOL_SOCKET, SO_SNDBUF | SO_RCVBUF] => CAPACITY as u32,
-        [SOL_SOCKET, SO_TYPE] => SOCK_STREAM,
-        [SOL_SOCKET, SO_DOMAIN] => [AF_UNIX, AF_INET][usize::from(is_tcp)],
-        [SOL_SOCKET, SO_PROTOCOL] => [0, SOL_TCP][usize::from(is_tcp)],
+        [SOL_SOCKET, SO_TYPE] => [SOCK_STREAM, SOCK_DGRAM][usize::from(is_datagram)],
+        [SOL_SOCKET, SO_DOMAIN] => [AF_UNIX, AF_INET][usize::from(is_inet)],
+        [SOL_SOCKET, SO_PROTOCOL] if is_datagram => SOL_UDP,
+        [SOL_SOCKET, SO_PROTOCOL] => [0, SOL_TCP][usize::from(is_inet)],
         [SOL_SOCKET, SO_ACCEPTCONN] => state.lock().backlog.is_some().into(),
         [SOL_SOCKET, SO_ERROR] => state.lock().error.take().map_or(0, Errno::number),
-        [SOL_TCP, TCP_DEFER_ACCEPT] if is_tcp => options.defer_accept,
+        [SOL_TCP, TCP_DEFER_ACCEPT] if is_inet && !is_datagram => options.defer_accept,
         _ => {
             let index = stored_option(task, &socket, option)?;
             options.stored[index].map_or(STORED_OPTIONS[index].default, u32::from)
