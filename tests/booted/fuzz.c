@@ -10,10 +10,15 @@
 #include <ftw.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/sem.h>
 #include <sys/sendfile.h>
+#include <sys/shm.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/time.h>
+#include <sys/timerfd.h>
 #include <sys/un.h>
 
 enum { LINUX_CALLS = 470, OWN_BASE = 0x5000, OWN_CALLS = 0x90, CALLS = LINUX_CALLS + OWN_CALLS };
@@ -22,7 +27,7 @@ enum { BATCH = 250, ARENA_PAGES = 8, SLOT = 128, NOBODY = 65534, HEADERS = 768 }
 static struct { atomic_long calls; atomic_char started, missing[CALLS], succeeded[CALLS]; } *tally;
 static __thread uint64_t state;
 static char *arena;
-static long self, began_as_root;
+static long self, began_as_root, segment, semaphores;
 
 static uint64_t next(void) { /* SplitMix64 */
     uint64_t x = state += 0x9e3779b97f4a7c15;
@@ -40,6 +45,7 @@ static const char *paths[] = {
 static const long edges[] = {
     -1, -2, AT_FDCWD, INT_MAX, INT_MIN, LONG_MAX, LONG_MIN, -PAGE, PAGE - 1, PAGE, 2 * PAGE, 16, 110, 128, 0777, 010644,
     (long)0x7fffffffeff8, (long)0xffff800000000000, 0x7ffffff8, (long)0xc0000000, O_RDWR | O_CREAT, ANON, SOL_SOCKET,
+    IPC_CREAT | 0666, 0x101, 0x102, FIOASYNC, F_SETPIPE_SZ, F_ADD_SEALS, F_GET_SEALS, /* 0x100 is ARMv7's IPC_64. */
 };
 
 static long value(void) {
@@ -84,15 +90,24 @@ static int open_everything(void) {
     for (int fd = 0; fd < 3; fd++) close(fd);
     int file = open("file", O_RDWR | O_CREAT, 0777);
     failed += ftruncate(file, 3 * PAGE) + mkdir("folder", 0777) + symlink("file", "link") + mkfifo("fifo", 0666);
-    open("folder", O_RDONLY), open("fifo", O_RDWR), memfd_create("memory", 0), open("/proc/self/maps", O_RDONLY);
+    open("folder", O_RDONLY), open("fifo", O_RDWR), memfd_create("memory", MFD_ALLOW_SEALING), open("/proc/self/maps", O_RDONLY);
     failed += pipe(pair) + socketpair(AF_UNIX, SOCK_STREAM, 0, pair) + write(pair[0], "hello", 5);
-    epoll_ctl(epoll_create1(0), EPOLL_CTL_ADD, pair[1], &(struct epoll_event){EPOLLIN, {0}});
+    int epoll = epoll_create1(0);
+    epoll_ctl(epoll, EPOLL_CTL_ADD, pair[1], &(struct epoll_event){EPOLLIN, {0}});
     fill_arena(file);
     int listener = socket(AF_INET, SOCK_STREAM, 0), master = posix_openpt(O_RDWR);
     failed += bind(listener, (void *)(arena + SLOT), 16) + listen(listener, 1) + unlockpt(master);
     failed += connect(socket(AF_INET, SOCK_STREAM, 0), (void *)(arena + SLOT), 16);
     socket(AF_UNIX, SOCK_STREAM, 0), socket(AF_INET, SOCK_STREAM, 0), eventfd(1, 0), open("/dev/pts/0", O_RDWR);
     syscall(OWN_BASE), syscall(OWN_BASE + 0x10, RW);
+    sigset_t signals = set_of(1 + next() % 31);
+    int datagrams = socket(AF_INET, SOCK_DGRAM, 0), timer = timerfd_create(CLOCK_MONOTONIC, 0), inner = epoll_create1(0);
+    failed += bind(datagrams, (void *)(arena + SLOT), 16) + connect(datagrams, (void *)(arena + SLOT), 16);
+    epoll_ctl(inner, EPOLL_CTL_ADD, signalfd(-1, &signals, 0), &(struct epoll_event){EPOLLIN, {0}});
+    epoll_ctl(inner, EPOLL_CTL_ADD, timer, &(struct epoll_event){EPOLLIN, {0}});
+    epoll_ctl(epoll, EPOLL_CTL_ADD, inner, &(struct epoll_event){EPOLLIN, {0}});
+    fcntl(pair[1], F_SETOWN, self), fcntl(pair[1], F_SETFL, O_ASYNC);
+    segment = shmget(IPC_PRIVATE, 3 * PAGE, 0600), semaphores = semget(IPC_PRIVATE, 24, 0600);
     return failed;
 }
 
@@ -104,6 +119,7 @@ static int is_among(long number, const long *numbers, size_t count) {
 static void *make_calls(void *seed) {
     static const long ending_calls[] = {SYS_exit, SYS_exit_group, SYS_rt_sigreturn, SYS_clone, SYS_close_range};
     static const long aimed_calls[] = {SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, SYS_prlimit64};
+    static const long segment_calls[] = {SYS_shmat, SYS_shmctl}, semaphore_calls[] = {SYS_semop, SYS_semtimedop, SYS_semctl};
     long thread = syscall(SYS_gettid);
     state = (uintptr_t)seed;
     for (int made = 0; made < BATCH;) {
@@ -113,6 +129,8 @@ static void *make_calls(void *seed) {
         for (int i = 0; i < 6; i++) it[i] = value();
         /* Root could end the test itself. */
         if (is_among(number, aimed_calls, COUNT(aimed_calls)) && began_as_root) it[0] = self;
+        if (is_among(number, segment_calls, COUNT(segment_calls)) && next() % 4) it[0] = segment;
+        if (is_among(number, semaphore_calls, COUNT(semaphore_calls)) && next() % 4) it[0] = semaphores;
         made++, tally->calls++;
         long result = syscall(number, it[0], it[1], it[2], it[3], it[4], it[5]);
         if (syscall(SYS_gettid) != thread) syscall(SYS_exit, 0);
@@ -155,6 +173,14 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return (void)status, (void)kind, (void)place, remove(path);
 }
 
+/* Removes the System V objects that workers have left, which could use up the room for files.
+ * Pagoda gives out IDs in order, so a new object's ID says how far they have got. */
+static void remove_objects(void) {
+    static int next_segment, next_set;
+    for (int last = shmget(IPC_PRIVATE, 1, 0); next_segment <= last;) shmctl(next_segment++, IPC_RMID, 0);
+    for (int last = semget(IPC_PRIVATE, 1, 0); next_set <= last;) semctl(next_set++, 0, IPC_RMID);
+}
+
 /* Changes a few words of a program's headers, or cuts it short, and runs it. */
 static int run_damaged(int original, off_t size) {
     int copy = open("/tmp/damaged", O_RDWR | O_CREAT | O_TRUNC, 0755);
@@ -175,9 +201,11 @@ int main(int argc, char **argv) {
     /* Far from every address that a call is likely to be given. */
     tally = mmap((void *)0x35791000, PAGE, RW, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     mask_signal(SIG_BLOCK, SIGCHLD);
+    mask_signal(SIG_BLOCK, SIGIO); /* A worker can make this process the owner of a file. */
     for (uint64_t batch = 0; tally->calls < calls; batch++) {
         state = seed << 32 | batch;
         supervise(CHILD(work()));
+        remove_objects();
         /* A killed child of the worker may still be making a name. */
         while (nftw("/tmp/work", remove_entry, 8, FTW_DEPTH | FTW_PHYS) && !access("/tmp/work", F_OK)) {
             CHECK(errno == ENOTEMPTY || errno == ENOENT);
