@@ -9,6 +9,7 @@ mod futex;
 #[cfg(any(target_arch = "arm", target_arch = "x86_64"))]
 #[path = "../arch/legacy.rs"]
 mod legacy;
+mod membarrier;
 mod memory;
 mod native;
 mod net;
@@ -19,6 +20,7 @@ mod own;
 mod process;
 mod signal;
 mod system;
+mod sysv;
 mod time;
 mod timers;
 mod trap;
@@ -26,8 +28,9 @@ mod trap;
 use pagoda_hal::{UserContext, VirtAddr as At};
 
 use self::process::{
-    capabilities, credentials, exec, exit, identity, limits, scheduling, usage, wait,
+    capabilities, credentials, exec, exit, identity, limits, priority, scheduling, usage, wait,
 };
+use self::sysv::{segments, semaphores};
 use crate::arch;
 use crate::arch::linux::*;
 use crate::credentials::Kind::{Group, User};
@@ -143,7 +146,9 @@ fn process_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<R
         __NR_sched_setparam => scheduling::sched_setscheduler(task, a as u32, SCHED_NORMAL, At(b)),
         __NR_sched_get_priority_min => scheduling::priority_bound(a as u32, 1),
         __NR_sched_get_priority_max => scheduling::priority_bound(a as u32, 99),
-        __NR_getpriority => scheduling::getpriority(a as u32, b as u32),
+        __NR_getpriority => priority::getpriority(task, [a as u32, b as u32]),
+        __NR_setpriority => priority::setpriority(task, [a as u32, b as u32], c as i32),
+        __NR_membarrier => membarrier::membarrier(task, a as u32, b as u32),
         __NR_getcpu => scheduling::getcpu(task, At(a), At(b)),
 
         __NR_prlimit64 => limits::prlimit(task, a as u32, b as u32, At(c), At(d)),
@@ -151,6 +156,15 @@ fn process_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<R
         __NR_setrlimit => limits::setrlimit(task, a as u32, At(b)),
         __NR_getrusage => usage::getrusage(task, a as i32, At(b)),
         __NR_times => usage::times(task, At(a)),
+
+        __NR_shmget => segments::shmget(task, a as u32, b, c as u32),
+        __NR_shmat => segments::shmat(task, a as u32, At(b), c as u32),
+        __NR_shmdt => segments::shmdt(task, At(a)),
+        __NR_shmctl => segments::shmctl(task, a as u32, b as u32, At(c)),
+        __NR_semget => semaphores::semget(task, a as u32, b as u32, c as u32),
+        __NR_semop => semaphores::semop(task, a as u32, At(b), c as u32, At(0)),
+        __NR_semtimedop => semaphores::semop(task, a as u32, At(b), c as u32, At(d)),
+        __NR_semctl => semaphores::semctl(task, a as u32, b as u32, c as u32, d),
 
         __NR_uname => system::uname(task, At(a)),
         __NR_sysinfo => system::sysinfo(task, At(a)),

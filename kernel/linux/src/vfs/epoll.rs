@@ -9,12 +9,11 @@
 //! by that look or lists the interest again.
 //!
 //! Lock order: a waker's interests, an instance's ready list, an interest's request. No file is
-//! asked or dropped under any of them.
+//! asked or dropped under any of them. If one instance watches another, the inner one's ready list
+//! comes before its own waker's interests. [`epoll_nesting`](super::epoll_nesting) rules out loops.
 
 use alloc::sync::{Arc, Weak};
 use core::mem::offset_of;
-use core::ops::ControlFlow;
-use core::ops::ControlFlow::{Break, Continue};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
@@ -24,11 +23,13 @@ use pagoda_core::sync::Lock;
 use pagoda_core::{WaitError, sched, time};
 use pagoda_hal::VirtAddr;
 
+use super::epoll_nesting::MAX_DEPTH;
 use super::open_file::{OpenFile, READY_TO_READ, Stream};
 use super::poll_waker::PollWaker;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
+use crate::flags::bits_if;
 use crate::user::UserAccess;
 
 /// How many epoll instances may watch one file. It bounds the time that a wake-up takes.
@@ -67,6 +68,10 @@ struct ReadyList {
     listings: AtomicU64,
     /// How many more changes may be made before the next sweep. It is used under the list's lock.
     changes_to_sweep: AtomicUsize,
+    /// True if the instances that watch this one have been told of an event, and none has looked
+    /// since. They need not be told again, so a wake-up passes through an instance only once,
+    /// however many paths lead there. It is used under the list's lock.
+    watchers_told: AtomicBool,
     waker: PollWaker,
 }
 
@@ -78,6 +83,20 @@ impl Interest {
         !self.closed.iter().any(|closed| closed.load(Relaxed))
     }
 
+    /// The wanted events that the file has now. The question has come through `depth` other
+    /// instances.
+    fn events(&self, task: &dyn Caller, depth: usize) -> u32 {
+        let wanted = self.request.lock().events;
+        let Some(file) = self.file.upgrade().filter(|_| wanted != 0) else { return 0 };
+        let held = match file.as_epoll() {
+            // No chain is this long at one moment, but one can change while it is being followed.
+            Some(_) if depth == MAX_DEPTH => 0,
+            Some(inner) => bits_if(inner.0.has_events(task, depth + 1), READY_TO_READ),
+            None => file.stream().map_or(0, |stream| stream.events(task)),
+        };
+        held & wanted
+    }
+
     /// Puts the interest on its instance's ready list, unless it is there already.
     pub fn mark_ready(self: &Arc<Self>) {
         let Some(epoll) = self.epoll.upgrade() else { return };
@@ -85,7 +104,11 @@ impl Interest {
         if !self.link.is_linked() {
             self.listed_at.store(epoll.listings.fetch_add(1, Relaxed), Relaxed);
             list.push_back(self.clone());
-            epoll.waker.wake(READY_TO_READ);
+            epoll.waker.wake_threads(READY_TO_READ);
+        }
+        // To an edge-triggered watcher, this is a new event even if the interest was listed.
+        if !epoll.watchers_told.swap(true, Relaxed) {
+            epoll.waker.wake_watchers(READY_TO_READ);
         }
     }
 }
@@ -109,29 +132,52 @@ impl ReadyList {
         }
     }
 
-    /// Takes each interest off the ready list once, and visits those whose file really has wanted
-    /// events. Returns true if `visit` broke off.
-    fn scan(&self, mut visit: impl FnMut(&Arc<Interest>, u32) -> ControlFlow<()>) -> bool {
+    /// Takes each interest off the ready list once. One that is listed meanwhile is left there.
+    fn drain(&self) -> impl Iterator<Item = Arc<Interest>> {
         let end = self.listings.load(Relaxed);
-        let next = || {
+        core::iter::from_fn(move || {
             let mut list = self.list.lock();
             (list.front().get()?.listed_at.load(Relaxed) < end).then(|| list.pop_front())?
-        };
-        core::iter::from_fn(next).any(|interest| {
-            let held = interest.file.upgrade().and_then(|file| Some(file.stream()?.events()));
-            let events = held.unwrap_or(0) & interest.request.lock().events;
-            events != 0 && visit(&interest, events).is_break()
         })
+    }
+
+    /// True if a wait would find an event. An interest that has one is left where it is, because
+    /// listing it anew would look like a new event to those who watch this instance.
+    fn has_events(&self, task: &dyn Caller, depth: usize) -> bool {
+        let list = self.list.lock();
+        self.watchers_told.store(false, Relaxed);
+        let end = self.listings.load(Relaxed);
+        drop(list);
+        loop {
+            let first = self.list.lock().front().clone_pointer();
+            let Some(first) = first.filter(|it| it.listed_at.load(Relaxed) < end) else {
+                return false;
+            };
+            if first.events(task, depth) != 0 {
+                return true;
+            }
+            let mut list = self.list.lock();
+            if list.front().get().is_some_and(|front| core::ptr::eq(front, &*first)) {
+                list.pop_front();
+            }
+            drop(list);
+            // A wake-up since that look would have found the interest listed, and done nothing.
+            if first.events(task, depth) != 0 {
+                first.mark_ready();
+                return true;
+            }
+        }
     }
 
     /// Stores up to `most` events, and returns how many.
     fn report(&self, task: &mut impl Caller, to: VirtAddr, most: usize) -> Result<usize> {
         let (mut count, mut outcome) = (0, Ok(()));
-        self.scan(|interest, events| {
+        for interest in self.drain() {
+            let events = interest.events(task, 0);
             let mut current = interest.request.lock();
             let request = *current;
             if request.events & events == 0 {
-                return Continue(());
+                continue;
             }
             if request.events & EPOLLONESHOT != 0 {
                 current.events = 0;
@@ -148,8 +194,10 @@ impl ReadyList {
                 interest.mark_ready();
             }
             count += usize::from(outcome.is_ok());
-            if outcome.is_ok() && count < most { Continue(()) } else { Break(()) }
-        });
+            if outcome.is_err() || count == most {
+                break;
+            }
+        }
         if count > 0 { Ok(count) } else { outcome.and(Ok(0)) }
     }
 }
@@ -164,6 +212,7 @@ impl Epoll {
     /// `action` says. `own` is the open file that this instance is.
     pub fn control(
         &self,
+        task: &dyn Caller,
         own: &OpenFile,
         action: u32,
         (file, fd): (&Arc<OpenFile>, usize),
@@ -208,9 +257,8 @@ impl Epoll {
         };
         *interest.request.lock() = request;
         drop(interests);
-        waker.watched.store(true, Relaxed);
-        waker.queue.wake_all();
-        if file.stream().is_some_and(|stream| stream.events() & request.events != 0) {
+        waker.start_watching();
+        if file.stream().is_some_and(|stream| stream.events(task) & request.events != 0) {
             interest.mark_ready();
         }
         epoll.sweep_if_due();
@@ -248,21 +296,11 @@ impl Stream for Epoll {
         Some(self)
     }
 
-    fn events(&self) -> u32 {
-        let ready = self.0.scan(|interest, _| {
-            interest.mark_ready();
-            Break(())
-        });
-        if ready { READY_TO_READ } else { 0 }
+    fn events(&self, task: &dyn Caller) -> u32 {
+        bits_if(self.0.has_events(task, 0), READY_TO_READ)
     }
 
     fn waker(&self) -> Option<&PollWaker> {
         Some(&self.0.waker)
     }
-}
-
-/// True if `file` is an epoll instance and `wanted` has no event that one can have. Asking an epoll
-/// for its events wakes its waiters, so a `poll` that can never be satisfied must not ask.
-pub fn can_never_have(file: &OpenFile, wanted: u32) -> bool {
-    wanted & READY_TO_READ == 0 && file.as_epoll().is_some()
 }

@@ -13,11 +13,13 @@
 //! takes from its file only what it has copied, so a read that fails consumes nothing.
 
 mod archive;
+pub mod async_io;
 mod bitmap;
 pub mod buffers;
 pub mod devices;
 pub mod directory;
 pub mod epoll;
+pub mod epoll_nesting;
 pub mod eventfd;
 pub mod inode;
 pub mod locks;
@@ -29,9 +31,12 @@ mod permission;
 pub mod pipe;
 pub mod poll_waker;
 pub mod ram_file;
+mod seals;
 pub mod seq_file;
+pub mod signalfd;
 pub mod stat;
 pub mod table;
+pub mod timerfd;
 
 pub use self::archive::MountError;
 pub use self::mount::{mount_root, unmount_root};

@@ -15,12 +15,15 @@ use pagoda_core::{Object, WaitQueue, WriteAccess};
 use pagoda_drivers::console;
 use spin::Once;
 
+use super::async_io::Ownership;
 use super::buffers::Buffers;
 use super::devices::{Console, Device};
 use super::epoll::Epoll;
 use super::inode::{Content, FileSystem, Inode};
 use super::poll_waker::PollWaker;
 use super::seq_file::SeqFile;
+use super::signalfd::SignalFd;
+use super::timerfd::TimerFd;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
@@ -41,13 +44,18 @@ pub trait Stream: Send + Sync + 'static {
         Err(Errno::EINVAL)
     }
 
-    /// The `POLL*` conditions that hold.
-    fn events(&self) -> u32;
+    /// The `POLL*` conditions that hold for `task`. Only a signalfd's depend on who asks.
+    fn events(&self, task: &dyn Caller) -> u32;
     /// The waker that is told whenever one more of the events may hold. Only the console has none.
     fn waker(&self) -> Option<&PollWaker>;
 
     fn queue(&self) -> &WaitQueue {
         self.waker().map_or(&console::READABLE, |waker| &waker.queue)
+    }
+
+    /// The events that send `SIGIO` under `O_ASYNC`. A stream that has none cannot have that flag.
+    fn signalled_events(&self) -> u32 {
+        0
     }
 
     /// Bytes that are waiting to be read.
@@ -62,6 +70,16 @@ pub trait Stream: Send + Sync + 'static {
 
     /// The stream as an epoll instance, if it is one.
     fn as_epoll(&self) -> Option<&Epoll> {
+        None
+    }
+
+    /// The stream as a signalfd, if it is one.
+    fn as_signalfd(&self) -> Option<&SignalFd> {
+        None
+    }
+
+    /// The stream as a timerfd, if it is one.
+    fn as_timerfd(&self) -> Option<&TimerFd> {
         None
     }
 
@@ -92,7 +110,9 @@ pub struct OpenFile {
     /// The text that was last made for a file in `/proc`.
     seq_file: Lock<SeqFile>,
     /// See [`OpenFile::closed_flag`]. Only files that have to do with an epoll have one.
-    closed: Once<Arc<AtomicBool>>,
+    pub(super) closed: Once<Arc<AtomicBool>>,
+    /// See [`OpenFile::ownership`].
+    pub(super) ownership: Once<Arc<Ownership>>,
 }
 
 /// A file's offset, on loan to one caller at a time.
@@ -113,6 +133,9 @@ impl Drop for OpenFile {
         if let Some(closed) = self.closed.get() {
             closed.store(true, Relaxed);
         }
+        if let Some(ownership) = self.ownership.get() {
+            ownership.silence();
+        }
         self.inode.locks.release(self);
     }
 }
@@ -129,6 +152,7 @@ impl OpenFile {
             offset_mutex: Mutex::default(),
             seq_file,
             closed: Once::new(),
+            ownership: Once::new(),
         })
     }
 

@@ -68,6 +68,11 @@ impl<M: Machine> Object<M> {
         Self::new(name, None, Writers::default())
     }
 
+    /// Returns an empty object whose pages count against `quota`.
+    pub fn with_quota(name: &str, quota: &'static Quota) -> Result<Arc<Self>> {
+        Self::new(name, Some(quota), Writers::default())
+    }
+
     fn new(name: &str, quota: Option<&'static Quota>, writers: Writers) -> Result<Arc<Self>> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         headroom::<M>()?;

@@ -1,14 +1,12 @@
 //! The calls that duplicate, close and configure descriptors.
 
-use linux_raw_sys::general::{
-    F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_GETFL, F_GETLK, F_GETPIPE_SZ, F_OFD_GETLK, F_OFD_SETLKW,
-    F_SETFD, F_SETFL, F_SETLKW, FASYNC, FD_CLOEXEC, O_APPEND, O_CLOEXEC, O_DIRECT, O_NOATIME,
-    O_NONBLOCK,
-};
-use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
-use pagoda_hal::VirtAddr;
+use alloc::sync::Arc;
 
-use super::locks;
+use linux_raw_sys::general::*;
+use linux_raw_sys::ioctl::{FIOASYNC, FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
+use pagoda_hal::{PAGE_SIZE, VirtAddr};
+
+use super::{locks, owner};
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::flags::check_flags;
@@ -16,7 +14,9 @@ use crate::task::Task;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
 use crate::vfs::inode::Content;
-use crate::vfs::pipe;
+use crate::vfs::open_file::OpenFile;
+use crate::vfs::pipe::{MAX_CAPACITY, Pipe};
+use crate::vfs::ram_file::RamFile;
 use crate::vfs::table::{Descriptor, index};
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
@@ -66,8 +66,8 @@ pub fn fcntl(task: &mut Task, fd: usize, command: u32, word: usize) -> Result<us
         F_GETFD => Ok(close_on_exec.into()),
         F_SETFD => task.files.set_close_on_exec(fd, argument & FD_CLOEXEC != 0).and(Ok(0)),
         F_GETFL => Ok(file.flags() as usize),
-        F_SETFL if argument & (FASYNC | O_DIRECT) != 0 => {
-            // Gap in fcntl: no `O_ASYNC` or `O_DIRECT`.
+        F_SETFL if argument & O_DIRECT != 0 => {
+            // Gap in fcntl: no `O_DIRECT`.
             Err(unsupported(task, "fcntl:F_SETFL", Errno::EINVAL))
         }
         F_SETFL
@@ -77,16 +77,69 @@ pub fn fcntl(task: &mut Task, fd: usize, command: u32, word: usize) -> Result<us
             Err(Errno::EPERM)
         }
         F_SETFL => {
-            task.files.get(fd)?.set_flags(O_APPEND | O_NONBLOCK | O_NOATIME, argument);
+            let file = task.files.get(fd)?;
+            match owner::set_async(task, &file, argument & FASYNC != 0) {
+                // As on Linux, a file that sends no signals just goes without the flag.
+                Ok(()) | Err(Errno::ENOTTY) => {}
+                Err(error) => return Err(error),
+            }
+            file.set_flags(O_APPEND | O_NONBLOCK | O_NOATIME, argument);
             Ok(0)
         }
-        F_GETPIPE_SZ if matches!(file.inode.content, Content::Pipe(_)) => Ok(pipe::CAPACITY),
-        F_GETPIPE_SZ => Err(Errno::EBADF),
+        F_SETOWN | F_GETOWN | F_SETOWN_EX | F_GETOWN_EX => {
+            let file = task.files.get(fd)?;
+            owner::fcntl(task, &file, command, word)
+        }
+        F_GETPIPE_SZ => Ok(pipe_of(&file)?.capacity()),
+        F_SETPIPE_SZ => resize_pipe(task, &*pipe_of(&file)?, argument),
+        F_GET_SEALS => Ok(contents_of(&*task.files.get(fd)?)?.seal_bits() as usize),
+        F_ADD_SEALS => task.files.get(fd).and_then(|file| add_seals(task, &file, argument)),
         F_GETLK..=F_SETLKW => locks::lock_range::<isize>(task, fd, command, VirtAddr(word)),
         F_OFD_GETLK..=F_OFD_SETLKW => locks::lock_range::<i64>(task, fd, command, VirtAddr(word)),
-        // Gap in fcntl: no seals, leases, owners or `F_SETPIPE_SZ`.
+        // Gap in fcntl: no leases or `F_SETSIG`.
         _ => Err(unsupported(task, "fcntl:command", Errno::EINVAL)),
     }
+}
+
+fn pipe_of(file: &OpenFile) -> Result<Arc<Pipe>> {
+    let Content::Pipe(home) = &file.inode.content else { return Err(Errno::EBADF) };
+    file.stream().and_then(|_| home.lock().upgrade()).ok_or(Errno::EBADF)
+}
+
+fn resize_pipe(task: &mut Task, pipe: &Pipe, wanted: u32) -> Result<usize> {
+    let capacity =
+        (wanted.checked_next_power_of_two().ok_or(Errno::EINVAL)? as usize).max(PAGE_SIZE);
+    if capacity <= MAX_CAPACITY {
+        pipe.resize(task, capacity).and(Ok(capacity))
+    } else if task.credentials.is_root() {
+        // Gap in fcntl: not even root can make a pipe larger than 1 MiB.
+        Err(unsupported(task, "fcntl:F_SETPIPE_SZ", Errno::EPERM))
+    } else {
+        Err(Errno::EPERM)
+    }
+}
+
+fn contents_of(file: &OpenFile) -> Result<&RamFile> {
+    if let Content::File(contents) = &file.inode.content {
+        Ok(contents)
+    } else {
+        Err(Errno::EINVAL)
+    }
+}
+
+fn add_seals(task: &mut Task, file: &OpenFile, seals: u32) -> Result<usize> {
+    if !file.writable() {
+        return Err(Errno::EPERM);
+    } else if seals & F_SEAL_EXEC != 0 {
+        // Gap in fcntl: no `F_SEAL_EXEC`. Under `F_SEAL_FUTURE_WRITE`, a mapping that can still write
+        // can use `MADV_REMOVE` too.
+        return Err(unsupported(task, "fcntl:F_SEAL_EXEC", Errno::EINVAL));
+    }
+    check_flags(
+        seals,
+        F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE | F_SEAL_FUTURE_WRITE,
+    )?;
+    contents_of(file)?.add_seals(task, seals).and(Ok(0))
 }
 
 pub fn ioctl(task: &mut Task, fd: usize, request: u32, argument: usize) -> Result<usize> {
@@ -96,6 +149,10 @@ pub fn ioctl(task: &mut Task, fd: usize, request: u32, argument: usize) -> Resul
         FIONBIO => {
             let on = task.read::<i32>(VirtAddr(argument))? != 0;
             file.set_flags(O_NONBLOCK, if on { O_NONBLOCK } else { 0 });
+        }
+        FIOASYNC => {
+            let on = task.read::<i32>(VirtAddr(argument))? != 0;
+            owner::set_async(task, &file, on)?;
         }
         FIONREAD => {
             let unread = match (file.stream(), &file.inode.content) {

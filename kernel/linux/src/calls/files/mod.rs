@@ -9,11 +9,13 @@ pub mod io;
 pub mod locks;
 pub mod names;
 pub mod open;
+mod owner;
 pub mod path;
 pub mod poll;
 mod staging;
 pub mod streams;
 pub mod sync;
+mod timerfd;
 
 use self::attributes::FileArgument::{Descriptor, Path};
 use self::io::Direction::{Read, Write};
@@ -86,6 +88,10 @@ fn other_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<u
         __NR_epoll_ctl => epoll::control(task, a, b as u32, c, d),
         __NR_epoll_pwait => epoll::wait(task, args),
         __NR_eventfd2 => streams::eventfd(task, a as u32, b as u32),
+        __NR_signalfd4 => streams::signalfd(task, a as i32, b, c, d as u32),
+        __NR_timerfd_create => timerfd::create(task, a as u32, b as u32),
+        __NR_timerfd_settime => timerfd::settime(task, a, b as u32, c, d),
+        __NR_timerfd_gettime => timerfd::gettime(task, a, b),
 
         __NR_socket => net::socket(task, [a as u32, b as u32, c as u32]),
         __NR_socketpair => net::socketpair(task, [a as u32, b as u32, c as u32], d),
@@ -100,6 +106,7 @@ fn other_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<u
         __NR_sendto => messages::sendto(task, args),
         __NR_recvfrom => messages::recvfrom(task, args),
         __NR_sendmsg => messages::sendmsg(task, a, b, c as u32),
+        __NR_sendmmsg => messages::sendmmsg(task, a, b, c as u32, d as u32),
         __NR_recvmsg => messages::recvmsg(task, a, b, c as u32),
         __NR_setsockopt => options::set(task, a, [b as u32, c as u32], d, e as i32),
         __NR_getsockopt => options::get(task, a, [b as u32, c as u32], d, e),

@@ -4,7 +4,7 @@
 
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Acquire;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use linux_raw_sys::general::*;
 use pagoda_core::thread::{NewThread, Start};
@@ -23,8 +23,7 @@ use crate::task::{SpaceUsers, Task, VforkHold};
 use crate::unsupported::unsupported;
 use crate::user::{USER_END, UserAccess};
 
-/// The flags that `clone` accepts. `CLONE_SYSVSEM` shares nothing that exists here, and Linux too
-/// ignores `CLONE_DETACHED`.
+/// The flags that `clone` accepts. Linux too ignores `CLONE_DETACHED`.
 const SUPPORTED: u32 = CSIGNAL
     | CLONE_VM
     | CLONE_FS
@@ -59,8 +58,11 @@ impl Request {
             || self.has(CLONE_SIGHAND) && !self.has(CLONE_VM)
         {
             Err(Errno::EINVAL)
-        } else if self.has(!SUPPORTED) || self.has(CLONE_SIGHAND) && !self.has(CLONE_THREAD) {
-            // Gap in clone: no namespaces, pidfds, tracing or `CLONE_PARENT`; only threads share handlers.
+        } else if self.has(!SUPPORTED)
+            || self.has(CLONE_SIGHAND | CLONE_SYSVSEM) && !self.has(CLONE_THREAD)
+        {
+            // Gap in clone: no namespaces, pidfds, tracing or `CLONE_PARENT`; only threads share
+            // handlers and the adjustments of `SEM_UNDO`.
             Err(unsupported(task, "clone:flags", Errno::EINVAL))
         } else if self.has(CLONE_SETTLS) && self.tls >= USER_END {
             Err(Errno::EPERM)
@@ -122,6 +124,7 @@ fn create_child(task: &Task, request: &Request) -> Result<(NewThread, Task)> {
     };
     let new_thread = NewThread::new(task.thread.affinity(), Some(space.clone()))?;
     let thread = new_thread.thread();
+    thread.set_nice(task.thread.nice());
     headroom()?;
     let users = if request.has(CLONE_VM) { task.space_users.share() } else { SpaceUsers::first() };
     let (tid, process) = register_child(task, request, thread, &space)?;
@@ -175,6 +178,7 @@ fn register_child(
     let group = ThreadGroup::new(tid, member, group.actions.clone());
     let process = Process::new(tid, group, Image { space: space.clone(), program }, limits);
     *process.credentials.lock() = task.credentials();
+    process.uses_membarrier.store(parent.uses_membarrier.load(Relaxed), Relaxed);
     let inherited = table.entry(parent.pid).family;
     let family = Family { parent: parent.pid, ..inherited };
     table.insert(process.clone(), family, Signal::new(request.flags & CSIGNAL).ok());
