@@ -13,7 +13,8 @@ use pagoda_abi::settings::{Changes, Setting};
 use pagoda_core::sync::Lock;
 use pagoda_hal::VirtAddr;
 
-use self::directories::Generated;
+use self::directories::Processes;
+use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
 use crate::process::Process;
 use crate::vfs::buffers::Buffers;
@@ -33,18 +34,34 @@ pub enum ProcFile {
 #[derive(Clone, Copy)]
 pub enum View {
     Text(fn(&Process, &mut Text) -> Result<()>),
-    /// `/proc/PID/stat`. Anyone may read it, but only the process's owner sees addresses there.
-    Stat,
+    /// `comm`. Like the next two, it describes the thread with this ID, or else the whole process.
+    Name(Option<Pid>),
+    Status(Option<Pid>),
+    /// Anyone may read `stat`, but only the process's owner sees addresses there.
+    Stat(Option<Pid>),
     Maps,
     Pagemap,
     Listing(&'static mechanisms::Listing),
     Walk(VirtAddr),
 }
 
+impl View {
+    /// The same file in the directory of `thread`, or else in that of the process.
+    fn of(self, thread: Option<Pid>) -> Self {
+        match self {
+            Self::Name(_) => Self::Name(thread),
+            Self::Status(_) => Self::Status(thread),
+            Self::Stat(_) => Self::Stat(thread),
+            common => common,
+        }
+    }
+}
+
 impl ProcFile {
     fn permissions(&self) -> u32 {
         match self {
-            Self::Process(_, View::Text(_) | View::Stat) => 0o444,
+            Self::Process(_, View::Text(_) | View::Status(_) | View::Stat(_)) => 0o444,
+            Self::Process(_, View::Name(_)) => 0o644,
             // A process's other files reveal addresses and frames, so only its owner may read them.
             Self::Process(..) => 0o400,
             _ if self.is_writable() => 0o644,
@@ -53,13 +70,19 @@ impl ProcFile {
     }
 }
 
+fn alive(process: &Weak<Process>) -> Result<Arc<Process>> {
+    process.upgrade().ok_or(Errno::ESRCH)
+}
+
 impl GeneratedFile for ProcFile {
     fn is_writable(&self) -> bool {
-        matches!(self, Self::Setting(setting) if setting.changes() == Changes::AnyTime)
+        match self {
+            Self::Setting(setting) => setting.changes() == Changes::AnyTime,
+            _ => matches!(self, Self::Process(_, View::Name(_))),
+        }
     }
 
     fn read(&self, buffers: &mut Buffers, offset: u64, seq_file: &Lock<SeqFile>) -> Result<()> {
-        let alive = |process: &Weak<Process>| process.upgrade().ok_or(Errno::ESRCH);
         if let Self::Process(process, View::Pagemap) = self {
             return memory::pagemap(&*alive(process)?, buffers, offset);
         }
@@ -69,8 +92,14 @@ impl GeneratedFile for ProcFile {
                 Self::System(make) => make(text)?,
                 Self::Setting(setting) => system::show_setting(*setting, text)?,
                 Self::Process(process, View::Text(make)) => make(&*alive(process)?, text)?,
-                Self::Process(process, View::Stat) => {
-                    process::stat(&*alive(process)?, &reader, text)?
+                Self::Process(process, View::Name(thread)) => {
+                    process::comm(&*alive(process)?, *thread, text)?
+                }
+                Self::Process(process, View::Status(thread)) => {
+                    process::status(&*alive(process)?, *thread, text)?
+                }
+                Self::Process(process, View::Stat(thread)) => {
+                    process::stat(&*alive(process)?, *thread, &reader, text)?
                 }
                 Self::Process(process, View::Walk(address)) => {
                     mechanisms::walk(&*alive(process)?, text, *address)?;
@@ -85,8 +114,13 @@ impl GeneratedFile for ProcFile {
     }
 
     fn write(&self, buffers: &mut Buffers) -> Result<()> {
-        let Self::Setting(setting) = self else { return Err(Errno::EINVAL) };
-        buffers.all_or_nothing(|buffers| system::change_setting(*setting, buffers))
+        buffers.all_or_nothing(|buffers| match self {
+            Self::Setting(setting) => system::change_setting(*setting, buffers),
+            Self::Process(process, View::Name(thread)) => {
+                process::rename(&*alive(process)?, *thread, buffers)
+            }
+            _ => Err(Errno::EINVAL),
+        })
     }
 }
 
@@ -101,12 +135,8 @@ pub fn mount(root: &Arc<Inode>) -> Result<()> {
         directory.add(name, FileSystem::Kernel, file.permissions(), Content::Proc(Box::new(file)))
     };
 
-    let proc = root.add(
-        "proc",
-        FileSystem::Kernel,
-        0o555,
-        Content::generated_directory(Generated::Processes),
-    )?;
+    let proc =
+        root.add("proc", FileSystem::Kernel, 0o555, Content::generated_directory(Processes))?;
     proc.add("self", FileSystem::Kernel, 0o777, Content::LinkToCaller)?;
     add(&proc, "cpuinfo", ProcFile::System(system::cpuinfo))?;
     add(&proc, "loadavg", ProcFile::System(system::loadavg))?;

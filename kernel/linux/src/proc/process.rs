@@ -1,30 +1,32 @@
-//! The text files of `/proc/PID`.
+//! The text files of `/proc/PID`, and of each thread's directory below it.
 
 use linux_raw_sys::general::RLIMIT_RSS;
 use pagoda_abi::counters::Counter;
+use pagoda_core::accounting::ThreadUsage;
 use pagoda_hal::{PAGE_SIZE, VirtRange};
 use pagoda_vm::Usage;
 
 use super::system::kibibytes;
 use super::{View, mechanisms};
-use crate::credentials::{Credentials, Ids};
+use crate::credentials::{Credentials, Ids, Pid};
 use crate::errno::{Errno, Result};
 use crate::process::table::{Entry, TABLE};
-use crate::process::{Family, Image, Process, State};
+use crate::process::{Family, Image, Name, Process, State};
 use crate::signal::SigSet;
 use crate::time::clock_ticks;
 use crate::tty;
+use crate::vfs::buffers::Buffers;
 use crate::vfs::seq_file::Text;
 use crate::vfs::stat::TERMINALS_MAJOR;
 
-pub const FILES: [(&str, View); 12] = [
+pub const FILES: &[(&str, View)] = &[
     ("cmdline", View::Text(cmdline)),
-    ("comm", View::Text(comm)),
+    ("comm", View::Name(None)),
     ("maps", View::Maps),
     ("pagemap", View::Pagemap),
-    ("stat", View::Stat),
+    ("stat", View::Stat(None)),
     ("statm", View::Text(statm)),
-    ("status", View::Text(status)),
+    ("status", View::Status(None)),
     ("vmstat", View::Text(vmstat)),
     ("epochs", View::Listing(&mechanisms::EPOCHS)),
     ("reservations", View::Listing(&mechanisms::RESERVATIONS)),
@@ -54,8 +56,13 @@ fn code_pages(image: &Image) -> usize {
     code.end.0.div_ceil(PAGE_SIZE) - code.start.page_number()
 }
 
-/// One moment's view of a process's threads. What belongs to one thread is the first thread's.
+/// One moment's view of a process's threads, and of one of them in particular.
 struct Threads {
+    id: Pid,
+    name: Name,
+    started: u64,
+    /// What that thread has used, if it was asked for by its ID and is still there.
+    usage: Option<ThreadUsage>,
     state: State,
     /// The first thread counts even when it is a zombie.
     count: usize,
@@ -68,20 +75,30 @@ struct Threads {
 }
 
 impl Threads {
-    fn of(process: &Process) -> Self {
-        let group = process.thread_group.lock();
-        let first = group.members.get(&process.pid);
+    /// Looks at `thread`, or else at the first. `ESRCH` if any other than the first has ended.
+    fn of(process: &Process, thread: Option<Pid>) -> Result<Self> {
+        let (group, id) = (process.thread_group.lock(), thread.unwrap_or(process.pid));
+        let member = group.members.get(&id);
+        let (name, started) = match member {
+            _ if id == process.pid => (group.name, process.started),
+            Some(member) => (member.name, member.started),
+            None => return Err(Errno::ESRCH),
+        };
         let [ignored, caught] = group.actions.ignored_and_caught();
-        Self {
-            state: group.state(process.pid),
-            count: group.members.len() + usize::from(first.is_none()),
-            last_cpu: first.map_or(group.last_cpu, |it| it.thread.last_cpu()),
-            pending: first.map_or(SigSet::EMPTY, |it| it.pending.signals()),
+        Ok(Self {
+            id,
+            name,
+            started,
+            usage: thread.and(member).map(|it| it.thread.usage()),
+            state: group.state(id),
+            count: group.members.len() + usize::from(!group.members.contains_key(&process.pid)),
+            last_cpu: member.map_or(group.last_cpu, |it| it.thread.last_cpu()),
+            pending: member.map_or(SigSet::EMPTY, |it| it.pending.signals()),
             shared_pending: group.pending.signals(),
-            blocked: first.map_or(SigSet::EMPTY, |it| it.blocked),
+            blocked: member.map_or(SigSet::EMPTY, |it| it.blocked),
             ignored,
             caught,
-        }
+        })
     }
 
     fn state(&self) -> (char, &'static str) {
@@ -98,18 +115,35 @@ fn cmdline(process: &Process, text: &mut Text) -> Result<()> {
     process.image().map_or(Ok(()), |image| text.push(&image.program.arguments))
 }
 
-fn comm(process: &Process, text: &mut Text) -> Result<()> {
-    text.push_escaped(process.name().as_bytes(), NAME_ESCAPES)?;
+pub fn comm(process: &Process, thread: Option<Pid>, text: &mut Text) -> Result<()> {
+    text.push_escaped(Threads::of(process, thread)?.name.as_bytes(), NAME_ESCAPES)?;
     text.push(b"\n")
 }
 
-fn status(process: &Process, text: &mut Text) -> Result<()> {
-    let threads = Threads::of(process);
+/// Serves a write to `comm`, which is how one thread names another of the same process.
+pub fn rename(process: &Process, thread: Option<Pid>, buffers: &mut Buffers) -> Result<()> {
+    if buffers.task.pid() != process.pid {
+        return Err(Errno::EINVAL);
+    }
+    let mut bytes = [0; size_of::<Name>()];
+    buffers.copy_from_user(&mut bytes)?;
+    buffers.discard();
+    let (mut group, id) = (process.thread_group.lock(), thread.unwrap_or(process.pid));
+    if !group.members.contains_key(&id) {
+        return Err(Errno::ESRCH);
+    }
+    group.rename(process.pid, id, Name::new(Name(bytes).as_bytes()));
+    Ok(())
+}
+
+pub fn status(process: &Process, thread: Option<Pid>, text: &mut Text) -> Result<()> {
+    let threads = Threads::of(process, thread)?;
     let (pid, parent, (letter, state)) =
         (process.pid, entry(process)?.family.parent, threads.state());
     text.push(b"Name:\t")?;
-    comm(process, text)?;
-    writeln!(text, "State:\t{letter} ({state})\nTgid:\t{pid}\nPid:\t{pid}\nPPid:\t{parent}")?;
+    text.push_escaped(threads.name.as_bytes(), NAME_ESCAPES)?;
+    writeln!(text, "\nState:\t{letter} ({state})")?;
+    writeln!(text, "Tgid:\t{pid}\nPid:\t{}\nPPid:\t{parent}", threads.id)?;
     let who = process.credentials.lock().clone();
     for (name, Ids { real, effective, saved }) in [("Uid", who.user), ("Gid", who.group)] {
         writeln!(text, "{name}:\t{real}\t{effective}\t{saved}\t{effective}")?;
@@ -150,19 +184,26 @@ fn status(process: &Process, text: &mut Text) -> Result<()> {
 }
 
 /// Linux's 52 fields, with the numbers and names of proc_pid_stat(5) in the comments.
-pub fn stat(process: &Process, reader: &Credentials, text: &mut Text) -> Result<()> {
+pub fn stat(
+    process: &Process,
+    thread: Option<Pid>,
+    reader: &Credentials,
+    text: &mut Text,
+) -> Result<()> {
     let Entry { family, exit_signal, has_run_exec, ended, children_usage, .. } = entry(process)?;
     let Family { parent, process_group, session } = family;
-    let (threads, image, is_owner) = (Threads::of(process), process.image(), reader.owns(process));
-    let (own, children) = (process.thread_usage(), children_usage.threads);
+    let threads = Threads::of(process, thread)?;
+    let (image, is_owner) = (process.image(), reader.owns(process));
+    let own = threads.usage.unwrap_or_else(|| process.thread_usage());
+    let children = children_usage.threads;
     // Servers read this file many times a second, so it must not walk their tables.
     let sizes = image.as_ref().map(|it| (it.space.mapped_pages(), it.space.resident_pages()));
     let (mapped, resident) = sizes.unwrap_or_default();
     let addresses = image.as_ref().filter(|_| is_owner).map(|image| image.program.addresses);
 
     // 1 to 6: pid, comm, state, ppid, pgrp, session.
-    write!(text, "{} (", process.pid)?;
-    text.push_escaped(process.name().as_bytes(), NAME_ESCAPES)?;
+    write!(text, "{} (", threads.id)?;
+    text.push_escaped(threads.name.as_bytes(), NAME_ESCAPES)?;
     write!(text, ") {} {parent} {process_group} {session}", threads.state().0)?;
     // 7 to 9: tty_nr, tpgid, flags.
     match tty::of_session(session) {
@@ -182,7 +223,7 @@ pub fn stat(process: &Process, reader: &Credentials, text: &mut Text) -> Result<
     }
     // 18 to 25: priority, nice, num_threads, itrealvalue (0 on Linux), starttime, vsize, rss,
     // rsslim.
-    write!(text, " 20 0 {} 0 {}", threads.count, clock_ticks(process.started))?;
+    write!(text, " 20 0 {} 0 {}", threads.count, clock_ticks(threads.started))?;
     write!(text, " {} {resident} {}", mapped * PAGE_SIZE, process.limit(RLIMIT_RSS))?;
     // 26 to 30: startcode, endcode, startstack, and kstkesp and kstkeip (0 on Linux).
     match addresses {
@@ -196,7 +237,8 @@ pub fn stat(process: &Process, reader: &Credentials, text: &mut Text) -> Result<
     }
     // 35 to 39: wchan (whether it waits), nswap and cnswap (0 on Linux), exit_signal, processor.
     let waits = is_owner && threads.count == 1 && threads.state != State::Running;
-    let exit_signal = exit_signal.map_or(0, |signal| signal.number());
+    let exit_signal = exit_signal.map_or(0, |signal| signal.number() as i32);
+    let exit_signal = if threads.id == process.pid { exit_signal } else { -1 };
     write!(text, " {} 0 0 {exit_signal} {}", u8::from(waits), threads.last_cpu)?;
     // 40 to 44: rt_priority, policy, and times that Linux too leaves 0 unless it is asked to
     // account for delays or runs a guest.

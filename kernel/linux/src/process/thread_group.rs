@@ -19,11 +19,14 @@ use super::{Name, State, Status};
 use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
 use crate::signal::{Action, Actions, Disposition, Pending, SigInfo, SigSet, Signal};
+use crate::time::uptime;
 
 /// What other threads may know of one thread, and change.
 pub struct Member {
     pub thread: Arc<Thread>,
     pub name: Name,
+    /// What the monotonic clock read when the thread was created.
+    pub started: u64,
     pub blocked: SigSet,
     /// The signals that the thread is waiting for in `sigtimedwait`.
     pub awaited: SigSet,
@@ -37,7 +40,8 @@ pub struct Member {
 impl Member {
     pub fn new(thread: Arc<Thread>, name: Name, blocked: SigSet) -> Self {
         let (awaited, pending) = Default::default();
-        Self { thread, name, blocked, awaited, pending, killed: false, halted: false }
+        let started = uptime();
+        Self { thread, name, started, blocked, awaited, pending, killed: false, halted: false }
     }
 
     /// Tells the thread to end. It does so itself, before it next returns to user mode.

@@ -74,10 +74,10 @@ impl Inode {
         Ok(root)
     }
 
-    /// Gives an empty directory a place in the tree, without an entry that holds it.
+    /// Gives a new file a place in the tree, without an entry that holds it.
     pub fn mount_on(&self, parent: &Arc<Self>, name: &[u8]) {
         self.set_name(parent, name);
-        self.metadata.lock().links = 2;
+        self.metadata.lock().links = 1 + u32::from(self.is_directory());
     }
 
     fn entries(&self) -> Result<&Lock<Entries>> {
@@ -210,7 +210,6 @@ impl Inode {
         if self.is_removed() {
             return Err(Errno::ENOENT);
         }
-        // The parent of `/proc/PID/fd` may be gone, since nothing holds it.
         let parent = self.parent().map_or(self.number, |parent| parent.number);
         for (position, name, number) in [(0, ".", self.number), (1, "..", parent)] {
             if position >= from {
