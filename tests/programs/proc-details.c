@@ -89,8 +89,91 @@ static void threads_have_directories(void) {
     FAILS(write(name, "late", 4), ESRCH);
 }
 
+/* A mapping that merges with no neighbour, and gets no huge pages. */
+static char *map_alone(long pages, int flags, int file) {
+    char *room = mmap(0, (pages + 2) * PAGE, PROT_NONE, ANON, -1, 0), *memory = room + PAGE;
+    CHECK(room != MAP_FAILED && mmap(memory, pages * PAGE, RW, flags | MAP_FIXED, file, 0) == memory);
+    madvise(memory, pages * PAGE, MADV_NOHUGEPAGE);
+    return memory;
+}
+
+/* A field of the mapping at `start` in this process's smaps, in pages. */
+static long pages_of(const char *start, const char *name) {
+    char key[32];
+    sprintf(key, "\n%08lx-", (unsigned long)start);
+    char *entry = strstr(load("/proc/self/smaps") - 1, key);
+    CHECK(entry);
+    return field(entry + 1, name) / 4;
+}
+
+static long store(const char *path, const char *value) {
+    int fd = open(path, O_WRONLY);
+    long written = write(fd, value, strlen(value));
+    CHECK(!close(fd));
+    return written;
+}
+
+static void smaps_counts_pages_by_kind(void) {
+    char *memory = map_alone(64, ANON, -1);
+    memset(memory, 1, 10 * PAGE);
+    CHECK(!READING(memory + 20 * PAGE) && pages_of(memory, "Size:") == 64 && pages_of(memory, "Rss:") == 10);
+    CHECK(pages_of(memory, "Private_Dirty:") == 10 && pages_of(memory, "Anonymous:") == 10 && pages_of(memory, "Pss:") == 10);
+    CHECK(!pages_of(memory, "Swap:") && !pages_of(memory, "Locked:"));
+    CHECK(!mlock(memory, 4 * PAGE) && pages_of(memory, "Locked:") == 4);
+    CHECK(field(load("/proc/self/smaps_rollup"), "Locked:") == 16 && strstr(text, " [rollup]\n"));
+    CHECK(field(text + 1, "Private_Dirty:") >= 40 && field(text + 1, "Rss:") >= field(text + 1, "Pss:"));
+
+    int file = memfd_create("pages", 0);
+    CHECK(!ftruncate(file, 8 * PAGE));
+    char *one = memset(map_alone(8, MAP_SHARED, file), 1, 8 * PAGE);
+    CHECK(pages_of(one, "Private_Dirty:") == 8 && !pages_of(one, "Anonymous:"));
+    memset(map_alone(8, MAP_SHARED, file), 2, 8 * PAGE);
+    CHECK(pages_of(one, "Shared_Dirty:") == 8 && pages_of(one, "Pss:") == 4);
+}
+
+/* Redis measures what a snapshot costs in this way. The mapping spans whole leaf tables, which fork may share. */
+static void a_childs_private_pages_are_those_that_were_copied(void) {
+    enum { PAGES = 2048 };
+    char *memory = memset(map_alone(PAGES, ANON, -1), 1, PAGES * PAGE);
+    int to_child[2], to_parent[2];
+    CHECK(!pipe(to_child) && !pipe(to_parent));
+    pid_t child = CHILD(
+        CHECK(pages_of(memory, "Shared_Dirty:") == PAGES && !pages_of(memory, "Private_Dirty:"));
+        CHECK(pages_of(memory, "Pss:") == PAGES / 2);
+        CHECK(write(to_parent[1], "", 1) == 1 && read(to_child[0], text, 1) == 1);
+        memset(memory + 1800 * PAGE, 3, 20 * PAGE);
+        CHECK(pages_of(memory, "Private_Dirty:") == 120 && pages_of(memory, "Shared_Dirty:") == PAGES - 120));
+    CHECK(!close(to_parent[1]) && read(to_parent[0], text, 1) == 1);
+    memset(memory + 1000 * PAGE, 2, 100 * PAGE);
+    CHECK(write(to_child[1], "", 1) == 1);
+    EXITS(0, child);
+    CHECK(pages_of(memory, "Private_Dirty:") == PAGES);
+}
+
+static void clear_refs_restarts_the_working_set(void) {
+    const char *path = "/proc/self/clear_refs";
+    char *memory = memset(map_alone(64, ANON, -1), 1, 64 * PAGE);
+    CHECK(store(path, "3") == 1 && pages_of(memory, "Referenced:") == 64);
+    CHECK(store(path, "1\n") == 2 && !pages_of(memory, "Referenced:") && pages_of(memory, "Rss:") == 64);
+    memset(memory, 2, 5 * PAGE);
+    /* Linux may leave the old entries in the TLB, and then misses these accesses. */
+    CHECK(pages_of(memory, "Referenced:") == 5 || !is_pagoda());
+    CHECK(store(path, "2") == 1 && !pages_of(memory, "Referenced:"));
+    FAILS(store(path, "6"), EINVAL);
+    FAILS(store(path, "all"), EINVAL);
+
+    CHECK(!munmap(memset(map(4096, ANON), 1, 4096 * PAGE), 4096 * PAGE));
+    while (field(load("/proc/self/status"), "VmRSS:") > 8192) nap(1);
+    CHECK(field(text + 1, "VmHWM:") > 12288);
+    /* A table that munmap has unlinked counts until every CPU has flushed it. */
+    for (; field(load("/proc/self/status"), "VmHWM:") > 8192; nap(1)) CHECK(store(path, "5") == 1);
+}
+
 static const struct test_case cases[] = {
     CASE(threads_have_directories),
+    CASE(smaps_counts_pages_by_kind),
+    CASE(a_childs_private_pages_are_those_that_were_copied),
+    CASE(clear_refs_restarts_the_working_set),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

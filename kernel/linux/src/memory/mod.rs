@@ -2,9 +2,13 @@
 
 pub mod shortage;
 
-use pagoda_core::{Kernel, Space};
-use pagoda_hal::{VirtAddr, VirtRange};
+use pagoda_core::{Kernel, Native, Space};
+use pagoda_hal::{Format, Mmu, VirtAddr, VirtRange};
 use pagoda_vm::Mapping;
+
+/// Every address that a program could map.
+pub const EVERYTHING: VirtRange =
+    VirtRange { start: VirtAddr(0), end: <Native as Mmu>::Format::USER_END };
 
 /// The mapping that covers `address`, if there is one.
 pub fn mapping_at(space: &Space, address: VirtAddr) -> Option<Mapping<Kernel>> {

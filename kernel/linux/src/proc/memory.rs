@@ -42,7 +42,13 @@ pub fn letters(rights: Rights) -> impl fmt::Display {
     fmt::from_fn(move |f| shown.iter().try_for_each(|letter| write!(f, "{letter}")))
 }
 
-fn describe(range: VirtRange, mapping: &Mapping<Kernel>, text: &mut Text) -> Result<()> {
+/// Pads the line that starts at byte `line_start` of `text` as far as the column of names.
+pub fn pad_to_name(text: &mut Text, line_start: usize) -> Result<()> {
+    write!(text, "{:1$}", " ", NAME_COLUMN.saturating_sub(text.len() - line_start))
+}
+
+/// Writes a mapping's line of `maps`.
+pub fn describe(range: VirtRange, mapping: &Mapping<Kernel>, text: &mut Text) -> Result<()> {
     let line_start = text.len();
     write!(text, "{:08x}-{:08x} {}", range.start.0, range.end.0, letters(mapping.rights))?;
     text.push(if mapping.is_shared() { b"s" } else { b"p" })?;
@@ -63,7 +69,7 @@ fn describe(range: VirtRange, mapping: &Mapping<Kernel>, text: &mut Text) -> Res
         }
     };
     if !name.is_empty() {
-        write!(text, "{:1$}", " ", NAME_COLUMN.saturating_sub(text.len() - line_start))?;
+        pad_to_name(text, line_start)?;
         text.push_escaped(name, &[(b'\n', "\\012")])?;
     }
     text.push(b"\n")

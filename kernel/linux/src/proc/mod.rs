@@ -4,6 +4,7 @@ mod directories;
 mod mechanisms;
 mod memory;
 mod process;
+mod smaps;
 mod system;
 
 use alloc::boxed::Box;
@@ -39,7 +40,9 @@ pub enum View {
     Status(Option<Pid>),
     /// Anyone may read `stat`, but only the process's owner sees addresses there.
     Stat(Option<Pid>),
-    Maps,
+    /// Text that is made from an address on. The function says where its next piece starts.
+    Mappings(fn(&Process, &mut Text, usize) -> Result<Option<usize>>),
+    ClearRefs,
     Pagemap,
     Listing(&'static mechanisms::Listing),
     Walk(VirtAddr),
@@ -62,6 +65,7 @@ impl ProcFile {
         match self {
             Self::Process(_, View::Text(_) | View::Status(_) | View::Stat(_)) => 0o444,
             Self::Process(_, View::Name(_)) => 0o644,
+            Self::Process(_, View::ClearRefs) => 0o200,
             // A process's other files reveal addresses and frames, so only its owner may read them.
             Self::Process(..) => 0o400,
             _ if self.is_writable() => 0o644,
@@ -78,7 +82,7 @@ impl GeneratedFile for ProcFile {
     fn is_writable(&self) -> bool {
         match self {
             Self::Setting(setting) => setting.changes() == Changes::AnyTime,
-            _ => matches!(self, Self::Process(_, View::Name(_))),
+            _ => matches!(self, Self::Process(_, View::Name(_) | View::ClearRefs)),
         }
     }
 
@@ -107,7 +111,10 @@ impl GeneratedFile for ProcFile {
                 Self::Process(process, View::Listing(listing)) => {
                     return listing.piece(&*alive(process)?, text, resume);
                 }
-                Self::Process(process, _) => return memory::maps(&*alive(process)?, text, resume),
+                Self::Process(process, View::Mappings(make)) => {
+                    return make(&*alive(process)?, text, resume);
+                }
+                Self::Process(..) => return Err(Errno::EINVAL),
             }
             Ok(None)
         })
@@ -118,6 +125,9 @@ impl GeneratedFile for ProcFile {
             Self::Setting(setting) => system::change_setting(*setting, buffers),
             Self::Process(process, View::Name(thread)) => {
                 process::rename(&*alive(process)?, *thread, buffers)
+            }
+            Self::Process(process, View::ClearRefs) => {
+                smaps::clear_refs(&*alive(process)?, buffers)
             }
             _ => Err(Errno::EINVAL),
         })

@@ -7,7 +7,7 @@ use pagoda_hal::{PAGE_SIZE, VirtRange};
 use pagoda_vm::Usage;
 
 use super::system::kibibytes;
-use super::{View, mechanisms};
+use super::{View, mechanisms, memory, smaps};
 use crate::credentials::{Credentials, Ids, Pid};
 use crate::errno::{Errno, Result};
 use crate::process::table::{Entry, TABLE};
@@ -20,10 +20,13 @@ use crate::vfs::seq_file::Text;
 use crate::vfs::stat::TERMINALS_MAJOR;
 
 pub const FILES: &[(&str, View)] = &[
+    ("clear_refs", View::ClearRefs),
     ("cmdline", View::Text(cmdline)),
     ("comm", View::Name(None)),
-    ("maps", View::Maps),
+    ("maps", View::Mappings(memory::maps)),
     ("pagemap", View::Pagemap),
+    ("smaps", View::Mappings(smaps::smaps)),
+    ("smaps_rollup", View::Mappings(smaps::rollup)),
     ("stat", View::Stat(None)),
     ("statm", View::Text(statm)),
     ("status", View::Status(None)),

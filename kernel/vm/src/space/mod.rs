@@ -18,6 +18,7 @@ mod fork;
 mod inspect;
 mod map;
 mod mapping;
+mod page_usage;
 mod protect;
 mod range_map;
 mod remap;
@@ -45,6 +46,7 @@ pub use inspect::{Peaks, TableFacts, Usage};
 pub use map::{LOWEST_ADDRESS, Placement};
 pub use mapping::{Backing, MAX_MAPPINGS, Mapping, OnFork, Role};
 pub(crate) use mapping::{Mappings, with_implied_read};
+pub use page_usage::PageUsage;
 pub use remap::Relocation;
 pub(crate) use resident_set::ResidentSet;
 

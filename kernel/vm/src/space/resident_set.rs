@@ -35,6 +35,11 @@ impl ResidentSet {
         }
     }
 
+    /// Forgets every size before the present one.
+    pub fn reset_peak(&self) {
+        self.peak.store(0, Relaxed);
+    }
+
     /// The most pages that there have been.
     pub fn peak(&self) -> usize {
         self.peak.load(Relaxed).max(self.pages())

@@ -10,12 +10,11 @@ use pagoda_vm::Backing;
 use super::pages;
 use crate::caller::Killable;
 use crate::errno::{Errno, Result};
-use crate::memory::mappings;
+use crate::memory::{EVERYTHING, mappings};
 use crate::task::Task;
 use crate::task::fault::populate;
-use crate::user::{USER_END, UserAccess};
+use crate::user::UserAccess;
 
-const EVERYTHING: VirtRange = VirtRange { start: VirtAddr(0), end: USER_END };
 /// How many pages `mincore` answers for at a time. The answers are on the kernel's stack.
 const MINCORE_BATCH: usize = 2048;
 
