@@ -169,11 +169,87 @@ static void clear_refs_restarts_the_working_set(void) {
     for (; field(load("/proc/self/status"), "VmHWM:") > 8192; nap(1)) CHECK(store(path, "5") == 1);
 }
 
+enum { ALICE = 1000, BOB = 1001 };
+
+static off_t offset_of(const void *address) { return (uintptr_t)address; }
+
+static pid_t once_stopped(pid_t child) {
+    int status;
+    CHECK(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
+    return child;
+}
+
+static void run_again(int user) {
+    int program = open("/proc/self/exe", O_RDONLY);
+    CHECK(!setgid(user) && !setuid(user));
+    execve(path_of("/proc/self/fd/%d", program), (char *[]){"again", "--stop", 0}, (char *[]){"A=1", "B=2", 0});
+    _exit(1);
+}
+
+static void mem_reaches_another_process(void) {
+    char *memory = memset(map(2048, ANON), 'a', 1024 * PAGE), *middle = memory + 600 * PAGE - 2, bytes[8];
+    CHECK(!munmap(memory + 2047 * PAGE, PAGE));
+    pid_t child = once_stopped(CHILD(raise(SIGSTOP); CHECK(!memcmp(middle - 1, "awxyza", 6))));
+    int fd = open(path_of("/proc/%d/mem", child), O_RDWR);
+    CHECK(pwrite(fd, "wxyz", 4, offset_of(middle)) == 4 && !memcmp(middle, "aaaa", 4));
+    CHECK(pread(fd, bytes, 6, offset_of(middle - 1)) == 6 && !memcmp(bytes, "awxyza", 6));
+    CHECK(pread(fd, bytes, 8, offset_of(memory + 2047 * PAGE - 3)) == 3 && !memcmp(bytes, "\0\0\0", 3));
+    CHECK(pwrite(fd, bytes, 8, offset_of(memory + 2047 * PAGE - 3)) == 3);
+    FAILS(pread(fd, bytes, 1, offset_of(memory + 2047 * PAGE)), EIO);
+    FAILS(pwrite(fd, bytes, 1, 0), EIO);
+    FAILS(pread(fd, bytes, 1, 1LL << 62), EIO);
+    FAILS(pread(fd, memory + 2047 * PAGE, 1, offset_of(memory)), EFAULT);
+    CHECK(!kill(child, SIGCONT));
+    EXITS(0, child);
+
+    char *readable = mmap(0, PAGE, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK((fd = open("/proc/self/mem", O_RDWR)) >= 0 && pread(fd, bytes, 1, offset_of(readable)) == 1);
+    FAILS(pwrite(fd, "x", 1, offset_of(readable)), EIO);
+}
+
+static long read_from(pid_t pid, const char *name, off_t offset) {
+    int fd = open(path_of("/proc/%d/%s", pid, name), O_RDONLY);
+    return fd < 0 ? -1 : pread(fd, text, 64, offset);
+}
+
+static void only_its_user_reads_a_process(void) {
+    NEEDS(!geteuid());
+    pid_t alice = once_stopped(CHILD(run_again(ALICE)));
+    CHECK(read_from(alice, "environ", 0) == 8 && !memcmp(text, "A=1\0B=2", 8));
+    CHECK(read_from(alice, "environ", 5) == 3 && read_from(alice, "environ", 9) == 0);
+    EXITS(0, CHILD(CHECK(!setgid(ALICE) && !setuid(ALICE) && read_from(alice, "environ", 0) == 8)));
+    EXITS(0, CHILD(
+        CHECK(!setgid(BOB) && !setuid(BOB));
+        FAILS(read_from(alice, "environ", 0), EACCES);
+        FAILS(read_from(alice, "mem", offset_of(text)), EACCES);
+        FAILS(read_from(alice, "smaps", 0), EACCES);
+        FAILS(open(path_of("/proc/%d/clear_refs", alice), O_WRONLY), EACCES)));
+    end_child(alice);
+
+    /* One can become root again, and the other still has what it read as root. */
+    pid_t former_roots[] = {
+        once_stopped(CHILD(CHECK(!setgid(ALICE) && !seteuid(ALICE)); raise(SIGSTOP))),
+        once_stopped(CHILD(CHECK(!setgid(ALICE) && !setuid(ALICE)); raise(SIGSTOP))),
+    };
+    for (size_t i = 0; i < COUNT(former_roots); i++) {
+        EXITS(0, CHILD(
+            CHECK(!setgid(ALICE) && !setuid(ALICE));
+            FAILS(read_from(former_roots[i], "mem", offset_of(text)), EACCES);
+            FAILS(read_from(former_roots[i], "environ", 0), EACCES)));
+        end_child(former_roots[i]);
+    }
+}
+
 static const struct test_case cases[] = {
     CASE(threads_have_directories),
     CASE(smaps_counts_pages_by_kind),
     CASE(a_childs_private_pages_are_those_that_were_copied),
     CASE(clear_refs_restarts_the_working_set),
+    CASE(mem_reaches_another_process),
+    CASE(only_its_user_reads_a_process),
 };
 
-int main(int argc, char **argv) { return RUN(cases, argc, argv); }
+int main(int argc, char **argv) {
+    if (argc > 1 && !strcmp(argv[1], "--stop")) return raise(SIGSTOP);
+    return RUN(cases, argc, argv);
+}

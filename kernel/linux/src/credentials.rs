@@ -25,6 +25,9 @@ pub struct Credentials {
     /// True if the thread has given up root's powers with `capset`. Its next `execve` restores
     /// them.
     pub dropped_capabilities: bool,
+    /// True if the thread has changed its IDs since its last `execve`. Its memory may then hold
+    /// what its new user must not see or change. Linux calls such a process not dumpable.
+    pub has_changed_ids: bool,
     pub other_groups: Option<Arc<Vec<u32>>>,
 }
 
@@ -55,7 +58,7 @@ impl Credentials {
 
     // Gap in execve: a program's set-user-ID and set-group-ID bits are ignored.
     pub fn start_program(&mut self) {
-        self.dropped_capabilities = false;
+        (self.dropped_capabilities, self.has_changed_ids) = (false, false);
         (self.user.saved, self.group.saved) = (self.user.effective, self.group.effective);
     }
 

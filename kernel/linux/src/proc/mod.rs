@@ -1,5 +1,6 @@
 //! `/proc` and `/sys`. Their directories are ordinary ones; their files are made as they are read.
 
+mod contents;
 mod directories;
 mod mechanisms;
 mod memory;
@@ -43,7 +44,9 @@ pub enum View {
     /// Text that is made from an address on. The function says where its next piece starts.
     Mappings(fn(&Process, &mut Text, usize) -> Result<Option<usize>>),
     ClearRefs,
-    Pagemap,
+    /// Bytes that the function reads from an offset, with no text kept between two reads.
+    Bytes(fn(&Process, &mut Buffers, u64) -> Result<()>),
+    Memory,
     Listing(&'static mechanisms::Listing),
     Walk(VirtAddr),
 }
@@ -66,6 +69,7 @@ impl ProcFile {
             Self::Process(_, View::Text(_) | View::Status(_) | View::Stat(_)) => 0o444,
             Self::Process(_, View::Name(_)) => 0o644,
             Self::Process(_, View::ClearRefs) => 0o200,
+            Self::Process(_, View::Memory) => 0o600,
             // A process's other files reveal addresses and frames, so only its owner may read them.
             Self::Process(..) => 0o400,
             _ if self.is_writable() => 0o644,
@@ -82,13 +86,19 @@ impl GeneratedFile for ProcFile {
     fn is_writable(&self) -> bool {
         match self {
             Self::Setting(setting) => setting.changes() == Changes::AnyTime,
-            _ => matches!(self, Self::Process(_, View::Name(_) | View::ClearRefs)),
+            _ => matches!(self, Self::Process(_, View::Name(_) | View::ClearRefs | View::Memory)),
         }
     }
 
     fn read(&self, buffers: &mut Buffers, offset: u64, seq_file: &Lock<SeqFile>) -> Result<()> {
-        if let Self::Process(process, View::Pagemap) = self {
-            return memory::pagemap(&*alive(process)?, buffers, offset);
+        match self {
+            Self::Process(process, View::Bytes(read)) => {
+                return read(&*alive(process)?, buffers, offset);
+            }
+            Self::Process(process, View::Memory) => {
+                return contents::read_memory(&*alive(process)?, buffers, offset);
+            }
+            _ => {}
         }
         let reader = buffers.task.credentials();
         SeqFile::read(seq_file, buffers, offset, &|text, resume| {
@@ -120,7 +130,10 @@ impl GeneratedFile for ProcFile {
         })
     }
 
-    fn write(&self, buffers: &mut Buffers) -> Result<()> {
+    fn write(&self, buffers: &mut Buffers, offset: u64) -> Result<()> {
+        if let Self::Process(process, View::Memory) = self {
+            return contents::write_memory(&*alive(process)?, buffers, offset);
+        }
         buffers.all_or_nothing(|buffers| match self {
             Self::Setting(setting) => system::change_setting(*setting, buffers),
             Self::Process(process, View::Name(thread)) => {

@@ -7,7 +7,7 @@ use pagoda_hal::{PAGE_SIZE, VirtRange};
 use pagoda_vm::Usage;
 
 use super::system::kibibytes;
-use super::{View, mechanisms, memory, smaps};
+use super::{View, contents, mechanisms, memory, smaps};
 use crate::credentials::{Credentials, Ids, Pid};
 use crate::errno::{Errno, Result};
 use crate::process::table::{Entry, TABLE};
@@ -23,8 +23,10 @@ pub const FILES: &[(&str, View)] = &[
     ("clear_refs", View::ClearRefs),
     ("cmdline", View::Text(cmdline)),
     ("comm", View::Name(None)),
+    ("environ", View::Bytes(contents::environ)),
     ("maps", View::Mappings(memory::maps)),
-    ("pagemap", View::Pagemap),
+    ("mem", View::Memory),
+    ("pagemap", View::Bytes(memory::pagemap)),
     ("smaps", View::Mappings(smaps::smaps)),
     ("smaps_rollup", View::Mappings(smaps::rollup)),
     ("stat", View::Stat(None)),

@@ -74,8 +74,9 @@ pub trait GeneratedFile: Send + Sync {
     /// Reads from byte `offset`. `seq_file` holds the text that this open file made last.
     fn read(&self, buffers: &mut Buffers, offset: u64, seq_file: &Lock<SeqFile>) -> Result<()>;
 
-    /// Takes the whole of one write as the file's new value.
-    fn write(&self, buffers: &mut Buffers) -> Result<()>;
+    /// Writes at byte `offset`. Most files ignore that, and take the whole write as their new
+    /// value.
+    fn write(&self, buffers: &mut Buffers, offset: u64) -> Result<()>;
 }
 
 /// The terminal behind a file of `/dev/pts`.

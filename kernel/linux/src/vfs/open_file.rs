@@ -304,7 +304,7 @@ impl OpenFile {
                 buffers.discard();
                 Ok(())
             }
-            Content::Proc(file) => file.write(buffers),
+            Content::Proc(file) => file.write(buffers, *offset),
             _ => Err(Errno::EINVAL),
         })
     }

@@ -21,6 +21,7 @@ mod mapping;
 mod page_usage;
 mod protect;
 mod range_map;
+mod read;
 mod remap;
 mod residence;
 mod resident_set;

@@ -32,6 +32,7 @@ fn set(
     let [real, effective, saved] =
         [0, 1, 2].map(|at| if new[at] == UNCHANGED { old[at] } else { new[at] });
     *ids = Ids { real, effective, saved };
+    task.credentials.has_changed_ids |= [real, effective, saved] != old;
     task.publish_credentials();
     Ok(0)
 }
