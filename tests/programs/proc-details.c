@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <stdarg.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 static char text[1 << 18];
 
@@ -240,6 +241,49 @@ static void only_its_user_reads_a_process(void) {
     }
 }
 
+static void sys_states_the_kernels_limits(void) {
+    struct utsname name;
+    CHECK(!uname(&name) && !strcmp(load("/proc/sys/kernel/osrelease"), strcat(name.release, "\n")));
+    CHECK(atol(load("/proc/sys/kernel/pid_max")) > getpid() && atol(load("/proc/sys/kernel/threads-max")) > 1);
+    CHECK(atol(load("/proc/sys/vm/max_map_count")) >= 65530 && atol(load("/proc/sys/net/core/somaxconn")) > 0);
+    char *lowest = (char *)atol(load("/proc/sys/vm/mmap_min_addr"));
+    NEEDS(is_pagoda()); /* Linux lets root map below it. */
+    FAILS(mmap(lowest - PAGE, PAGE, RW, ANON | MAP_FIXED_NOREPLACE, -1, 0), EPERM);
+    CHECK(mmap(lowest, PAGE, RW, ANON | MAP_FIXED_NOREPLACE, -1, 0) == lowest || errno == EEXIST);
+    FAILS(open("/proc/sys/vm/max_map_count", O_WRONLY), EACCES);
+}
+
+static void cpus_have_a_topology(void) {
+    char present[64];
+    strcpy(present, load("/sys/devices/system/cpu/present"));
+    CHECK(present[0] == '0' && atol(load("/sys/devices/system/cpu/kernel_max")) + 1 >= sysconf(_SC_NPROCESSORS_ONLN));
+    for (int cpu = 0; cpu < sysconf(_SC_NPROCESSORS_ONLN) && cpu < 32; cpu++) {
+        unsigned long masks[2];
+        for (int i = 0; i < 2; i++) {
+            char *mask = load(path_of("/sys/devices/system/cpu/cpu%d/topology/%s_siblings", cpu, i ? "core" : "thread"));
+            masks[i] = strtoul(strchr(mask, ',') ? strrchr(mask, ',') + 1 : mask, 0, 16);
+        }
+        CHECK(masks[0] >> cpu & 1 && !(masks[0] & ~masks[1]));
+    }
+#ifdef __x86_64__
+    CHECK(strstr(load("/proc/cpuinfo"), "\nvendor_id\t: ") && strstr(text, " sse2 ") && strstr(text, " lm"));
+#endif
+}
+
+static long timer_interrupts(void) {
+    char *at = strstr(load("/proc/interrupts"), "LOC:"), *end;
+    long sum = 0;
+    CHECK(at && strstr(text, " CPU0 ") && strstr(text, "TLB:"));
+    for (at += 4; sum += strtol(at, &end, 10), end != at;) at = end;
+    return sum;
+}
+
+static void interrupts_are_counted(void) {
+    long all = field(load("/proc/stat"), "intr "), ticks = timer_interrupts();
+    while (timer_interrupts() < ticks + 5) nap(1);
+    CHECK(field(load("/proc/stat"), "intr ") >= all + 5);
+}
+
 static const struct test_case cases[] = {
     CASE(threads_have_directories),
     CASE(smaps_counts_pages_by_kind),
@@ -247,6 +291,9 @@ static const struct test_case cases[] = {
     CASE(clear_refs_restarts_the_working_set),
     CASE(mem_reaches_another_process),
     CASE(only_its_user_reads_a_process),
+    CASE(sys_states_the_kernels_limits),
+    CASE(cpus_have_a_topology),
+    CASE(interrupts_are_counted),
 };
 
 int main(int argc, char **argv) {

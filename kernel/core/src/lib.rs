@@ -19,6 +19,7 @@ extern crate alloc;
 pub mod accounting;
 pub mod boot_archive;
 pub mod handle;
+pub mod interrupts;
 pub mod ipc;
 pub mod load;
 pub mod machine;

@@ -49,7 +49,7 @@ use crate::switch::{self, Execution, SwitchReason, switch_to};
 use crate::sync::Lock;
 use crate::thread::Start;
 use crate::time::{self, MICROSECOND, MILLISECOND};
-use crate::{Kernel, Native, Thread, counters, reclaim, settings, thread, vm};
+use crate::{Kernel, Native, Thread, counters, interrupts, reclaim, settings, thread, vm};
 
 /// How long a thread runs while others wait. Threads that hand the CPU directly to each other, as
 /// in IPC, share one slice.
@@ -348,6 +348,7 @@ pub fn preempt() {
 /// `mode` says what a tick is charged to. It is [`Mode::System`] if the interrupt fell due in the
 /// kernel, and only arrived on the return to user mode.
 pub fn on_interrupt(interrupt: Interrupt, mode: Mode) {
+    interrupts::count(interrupt);
     match interrupt {
         Interrupt::Timer => {
             trace::<Kernel>(0, || Event::Tick {});
@@ -461,6 +462,7 @@ fn sleep(cpu: &Cpu) {
         Native::wait_for_interrupt()
     });
     cpu.sleeping.store(false, Relaxed);
+    interrupt.into_iter().for_each(interrupts::count);
     match interrupt {
         Some(Interrupt::Timer) => {
             // Memory is checked here too: a program that works in bursts shorter than a tick is

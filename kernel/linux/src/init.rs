@@ -54,7 +54,7 @@ pub fn run_init(
     archive: BootArchive,
 ) -> core::result::Result<(), StartError> {
     random::seed(boot.seed);
-    vfs::mount_root(archive, proc::mount).map_err(StartError::Archive)?;
+    vfs::mount_root(archive, &|root| proc::mount(root, boot.cpus)).map_err(StartError::Archive)?;
     spawn().map_err(StartError::Init)?;
     let status = INIT_ENDED.wait_until(None, || TABLE.lock().entry(INIT).ended);
     if let Some(error) = *FAILURE.lock() {

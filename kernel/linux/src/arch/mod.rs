@@ -62,6 +62,12 @@ pub fn hardware_capabilities() -> usize {
     Native::hardware_capabilities()
 }
 
+/// Writes what `/proc/cpuinfo` says of a CPU beside its number, which on ARM is nothing.
+#[cfg(not(target_arch = "x86_64"))]
+pub fn describe_cpu(_: &mut dyn core::fmt::Write) -> core::fmt::Result {
+    Ok(())
+}
+
 /// Writes a frame at the top of `room`, and points the registers at the handler.
 pub fn push_signal_frame(
     task: &mut impl UserThread,

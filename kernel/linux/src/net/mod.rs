@@ -25,7 +25,7 @@ use crate::vfs::open_file::{ANY_EVENT, READY_TO_READ, READY_TO_WRITE};
 use crate::vfs::poll_waker::PollWaker;
 
 /// Connections that may wait for `accept`.
-const MAX_BACKLOG: usize = 4096;
+pub const MAX_BACKLOG: usize = 4096;
 
 /// The stream that an open socket's file holds. Dropping it closes the end.
 pub struct Socket(pub Arc<SocketEnd>);

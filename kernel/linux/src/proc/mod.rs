@@ -1,11 +1,13 @@
 //! `/proc` and `/sys`. Their directories are ordinary ones; their files are made as they are read.
 
 mod contents;
+mod cpus;
 mod directories;
 mod mechanisms;
 mod memory;
 mod process;
 mod smaps;
+mod sysctl;
 mod system;
 
 use alloc::boxed::Box;
@@ -13,7 +15,7 @@ use alloc::sync::{Arc, Weak};
 
 use pagoda_abi::settings::{Changes, Setting};
 use pagoda_core::sync::Lock;
-use pagoda_hal::VirtAddr;
+use pagoda_hal::{CpuPlace, VirtAddr};
 
 use self::directories::Processes;
 use crate::credentials::Pid;
@@ -23,9 +25,14 @@ use crate::vfs::buffers::Buffers;
 use crate::vfs::inode::{Content, FileSystem, GeneratedFile, Inode};
 use crate::vfs::seq_file::{SeqFile, Text};
 
+/// Writes the whole of a file that describes the machine.
+type MakeText = fn(&mut Text) -> Result<()>;
+
 /// A regular file of `/proc` or `/sys`.
 pub enum ProcFile {
-    System(fn(&mut Text) -> Result<()>),
+    System(MakeText),
+    /// A file about where one CPU is, among all of them.
+    Topology(cpus::Describe, &'static [CpuPlace], CpuPlace),
     Setting(Setting),
     /// A file of `/proc/PID`. The reference is weak, so that an open file does not keep its process
     /// alive.
@@ -104,6 +111,7 @@ impl GeneratedFile for ProcFile {
         SeqFile::read(seq_file, buffers, offset, &|text, resume| {
             match self {
                 Self::System(make) => make(text)?,
+                Self::Topology(describe, all, cpu) => describe(text, all, *cpu)?,
                 Self::Setting(setting) => system::show_setting(*setting, text)?,
                 Self::Process(process, View::Text(make)) => make(&*alive(process)?, text)?,
                 Self::Process(process, View::Name(thread)) => {
@@ -147,11 +155,12 @@ impl GeneratedFile for ProcFile {
     }
 }
 
-/// Adds `/proc` and `/sys` to the root directory.
-pub fn mount(root: &Arc<Inode>) -> Result<()> {
+/// Adds `/proc` and `/sys` to the root directory. `places` says where each CPU is.
+pub fn mount(root: &Arc<Inode>, places: &'static [CpuPlace]) -> Result<()> {
     let directories = |top: &Arc<Inode>, path: &str| {
         path.split('/').try_fold(top.clone(), |parent, name| {
-            parent.add(name, FileSystem::Kernel, 0o555, Content::directory())
+            let make = || parent.add(name, FileSystem::Kernel, 0o555, Content::directory());
+            parent.lookup(name.as_bytes())?.map_or_else(make, Ok)
         })
     };
     let add = |directory: &Arc<Inode>, name, file: ProcFile| {
@@ -161,7 +170,8 @@ pub fn mount(root: &Arc<Inode>) -> Result<()> {
     let proc =
         root.add("proc", FileSystem::Kernel, 0o555, Content::generated_directory(Processes))?;
     proc.add("self", FileSystem::Kernel, 0o777, Content::LinkToCaller)?;
-    add(&proc, "cpuinfo", ProcFile::System(system::cpuinfo))?;
+    add(&proc, "cpuinfo", ProcFile::System(cpus::cpuinfo))?;
+    add(&proc, "interrupts", ProcFile::System(system::interrupts))?;
     add(&proc, "loadavg", ProcFile::System(system::loadavg))?;
     add(&proc, "meminfo", ProcFile::System(system::meminfo))?;
     add(&proc, "mounts", ProcFile::System(system::mounts))?;
@@ -175,12 +185,18 @@ pub fn mount(root: &Arc<Inode>) -> Result<()> {
     for &setting in Setting::ALL {
         add(&settings, setting.key(), ProcFile::Setting(setting))?;
     }
-    let cpus = directories(root, "sys/devices/system/cpu")?;
-    for cpu in 0..pagoda_core::machine::cpu_count() {
-        directories(&cpus, &alloc::format!("cpu{cpu}"))?;
+    for &(path, name, make) in sysctl::FILES {
+        add(&directories(&proc, path)?, name, ProcFile::System(make))?;
     }
-    for name in ["online", "possible"] {
-        add(&cpus, name, ProcFile::System(system::cpu_range))?;
+    let cpus = directories(root, "sys/devices/system/cpu")?;
+    for (name, make) in cpus::FILES {
+        add(&cpus, name, ProcFile::System(make))?;
+    }
+    for (number, &cpu) in places.iter().enumerate() {
+        let topology = directories(&cpus, &alloc::format!("cpu{number}/topology"))?;
+        for (name, describe) in cpus::TOPOLOGY {
+            add(&topology, name, ProcFile::Topology(describe, places, cpu))?;
+        }
     }
     Ok(())
 }

@@ -8,8 +8,8 @@ use pagoda_abi::settings::Setting;
 use pagoda_core::accounting::{CpuTime, CpuUsage, cpu_usage};
 use pagoda_core::machine::cpu_count;
 use pagoda_core::time::{SECOND, UPTIME_AT_BOOT, boot_time};
-use pagoda_core::{Native, counters, load, sched, settings, vm};
-use pagoda_hal::{PAGE_SIZE, Port};
+use pagoda_core::{Native, counters, interrupts, load, sched, settings, vm};
+use pagoda_hal::{Interrupt, Ipi, PAGE_SIZE, Port};
 
 use crate::errno::{Errno, Result};
 use crate::process::table::TABLE;
@@ -21,6 +21,16 @@ use crate::vfs::seq_file::Text;
 
 /// A length that no valid value of a setting reaches.
 const MAX_VALUE_LEN: usize = 64;
+
+/// The rows of `/proc/interrupts`. Those that Linux has on x86-64 keep its labels.
+const INTERRUPTS: [(Interrupt, &str, &str); 6] = [
+    (Interrupt::Console, "CON", "Console interrupts"),
+    (Interrupt::Disk, "DSK", "Swap disk interrupts"),
+    (Interrupt::Timer, "LOC", "Local timer interrupts"),
+    (Interrupt::Spurious, "SPU", "Spurious interrupts"),
+    (Interrupt::Ipi(Ipi::Reschedule), "RES", "Rescheduling interrupts"),
+    (Interrupt::Ipi(Ipi::Shootdown), "TLB", "TLB shootdowns"),
+];
 
 pub fn kibibytes(pages: usize) -> usize {
     pages * (PAGE_SIZE / 1024)
@@ -52,6 +62,12 @@ pub fn vmstat(text: &mut Text) -> Result<()> {
     let mut outcome = Ok(());
     Native::counters(&mut |name, value| outcome = outcome.and(writeln!(text, "{name} {value}")));
     outcome?;
+    // These are the KiB read from and written to disks, and the only disk is the swap device.
+    for (name, pages) in
+        [("pgpgin", Counter::PagesSwappedIn), ("pgpgout", Counter::PagesSwappedOut)]
+    {
+        writeln!(text, "{name} {}", counters().get(pages) * kibibytes(1) as u64)?;
+    }
     let gauges = vm().gauges();
     let lines = [
         ("nr_free_pages", gauges.free),
@@ -67,8 +83,16 @@ pub fn unsupported(text: &mut Text) -> Result<()> {
     crate::unsupported::report(text).or(Err(Errno::ENOMEM))
 }
 
-pub fn cpuinfo(text: &mut Text) -> Result<()> {
-    (0..cpu_count()).try_for_each(|cpu| writeln!(text, "processor\t: {cpu}\n"))
+pub fn interrupts(text: &mut Text) -> Result<()> {
+    write!(text, "{:11}", "")?;
+    (0..cpu_count()).try_for_each(|cpu| write!(text, "CPU{cpu:<8}"))?;
+    for (kind, label, meaning) in INTERRUPTS {
+        write!(text, "\n{label}:")?;
+        (0..cpu_count())
+            .try_for_each(|cpu| write!(text, " {:10}", interrupts::taken(cpu, kind)))?;
+        write!(text, "   {meaning}")?;
+    }
+    text.push(b"\n")
 }
 
 pub fn mounts(text: &mut Text) -> Result<()> {
@@ -78,13 +102,6 @@ pub fn mounts(text: &mut Text) -> Result<()> {
 
 pub fn version(text: &mut Text) -> Result<()> {
     writeln!(text, "Linux version {} ({})", crate::version::RELEASE, crate::version::VERSION)
-}
-
-pub fn cpu_range(text: &mut Text) -> Result<()> {
-    match cpu_count() {
-        1 => writeln!(text, "0"),
-        count => writeln!(text, "0-{}", count - 1),
-    }
 }
 
 /// Shows `amount / unit` to two decimal places, rounded down.
@@ -135,6 +152,8 @@ pub fn stat(text: &mut Text) -> Result<()> {
         times(text, usage)?;
     }
     let created = TABLE.lock().created;
+    let taken = |cpu| INTERRUPTS.map(|(kind, ..)| interrupts::taken(cpu, kind));
+    writeln!(text, "intr {}", (0..cpu_count()).flat_map(taken).sum::<u64>())?;
     writeln!(text, "ctxt {}", counters().get(Counter::ContextSwitches))?;
     writeln!(text, "btime {}", (boot_time() - UPTIME_AT_BOOT) / SECOND)?;
     writeln!(text, "processes {created}\nprocs_running {}", runnable_threads())

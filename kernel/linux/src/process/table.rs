@@ -15,7 +15,8 @@ use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
 use crate::signal::{SigInfo, Signal};
 
-const LAST_PID: Pid = (1 << 22) - 1;
+/// The highest ID that a process or a thread can have.
+pub const LAST_PID: Pid = (1 << 22) - 1;
 
 pub static TABLE: Lock<ProcessTable> = Lock::new(ProcessTable::EMPTY);
 

@@ -21,7 +21,7 @@ static TERMINALS: Lock<Option<Arc<Inode>>> = Lock::new(None);
 const SCRATCH: u32 = 0o1777;
 
 /// Adds `/proc` and `/sys` to the root directory.
-type MountProc = fn(&Arc<Inode>) -> Result<()>;
+type MountProc<'a> = &'a dyn Fn(&Arc<Inode>) -> Result<()>;
 
 impl Inode {
     /// Adds an entry to a directory that no program can reach.

@@ -18,6 +18,10 @@ impl Text {
         self.0.len()
     }
 
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
         self.0.try_reserve(bytes.len())?;
         self.0.extend_from_slice(bytes);

@@ -1,5 +1,6 @@
 //! Linux on x86-64: its own calls, and what it tells a new program.
 
+mod cpuinfo;
 mod signal_frame;
 mod stat;
 
@@ -7,6 +8,7 @@ use linux_raw_sys::general::*;
 use pagoda_core::Native;
 use pagoda_hal::{Exception, Threads, VirtAddr};
 
+pub use self::cpuinfo::describe_cpu;
 pub use self::signal_frame::{RED_ZONE, SIGNAL_FRAME_BYTES, pop_signal_frame, write_signal_frame};
 pub use self::stat::Stat;
 use super::{FaultSignal, Registers, UserThread};
