@@ -31,6 +31,9 @@ pub trait Caller {
     /// A copy of the caller's user and group IDs.
     fn credentials(&self) -> Credentials;
 
+    /// The caller's `RLIMIT_FSIZE`, in bytes.
+    fn file_size_limit(&self) -> u64;
+
     /// The count of sleeping mutexes that the caller holds, which `Mutex` keeps up to date.
     fn held_mutexes(&self) -> &Arc<AtomicU32>;
 

@@ -92,7 +92,7 @@ fn spawn() -> Result<()> {
     let mut table = TABLE.lock();
     let pid = table.allocate_id(1)?;
     let member = Member::new(thread.clone(), Name::default(), SigSet::EMPTY);
-    let image = Image { space: space.clone(), program };
+    let image = Image { space: space.clone(), program, is_borrowed: false };
     let process =
         Process::new(pid, ThreadGroup::new(pid, member, Actions::new()), image, Limits::default());
     let family = Family { parent: 0, process_group: pid, session: pid };

@@ -58,7 +58,7 @@ pub use pageout::{Eviction, Evictor, IoError, MAX_SLOTS, MAX_TRANSFER, SwapDevic
 pub use shortage::headroom;
 pub use space::{
     Backing, FaultError, LOWEST_ADDRESS, MAX_MAPPINGS, Mapping, OnFork, PageUsage, Peaks,
-    Placement, Relocation, Role, Space, TableFacts, Usage,
+    Placement, Relocation, Role, SizeLimits, Space, TableFacts, Usage,
 };
 pub use table::WalkStep;
 

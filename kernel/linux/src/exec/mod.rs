@@ -42,6 +42,7 @@ pub fn execute(
     space.set_policy(task.space.policy());
     let stack_limit = task.process.limit(RLIMIT_STACK);
     space.set_stack_area(stack_growth::area(stack_limit));
+    space.set_limits(|| task.process.limits.lock().sizes());
     if task.process.pid == INIT {
         // Init is never swapped out, so that a failed swap device cannot end the machine.
         space.keep_resident();
@@ -71,7 +72,9 @@ pub fn execute(
     let copy = copy.filter(|_| task.files.is_shared());
     task.set_files(copy.unwrap_or_else(|| task.files.share()));
     let name = Name::new(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
-    task.become_program(Image { space, program }, name, registers);
+    task.become_program(Image { space, program, is_borrowed: false }, name, registers);
+    // Another process may have lowered a limit while the program was being loaded.
+    task.process.inherit_limits();
     Ok(())
 }
 

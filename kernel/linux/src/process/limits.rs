@@ -2,7 +2,10 @@
 //!
 //! A limit that nothing enforces cannot be lowered, so that no program believes itself confined.
 
+use alloc::sync::Arc;
+
 use linux_raw_sys::general::*;
+use pagoda_vm::SizeLimits;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Process;
@@ -11,6 +14,9 @@ use crate::{signal, vfs};
 
 /// The soft limit on the main stack that init starts with.
 pub const USUAL_STACK: usize = 8 << 20;
+
+/// How much memory a user other than root may lock at first, as on Linux.
+const USUAL_LOCKED: u64 = 8 << 20;
 
 pub const UNLIMITED: u64 = u64::MAX;
 
@@ -41,7 +47,10 @@ pub fn ceiling(resource: u32) -> u64 {
 impl Default for Limits {
     fn default() -> Self {
         Self(core::array::from_fn(|resource| {
-            let hard = ceiling(resource as u32);
+            let hard = match resource as u32 {
+                RLIMIT_MEMLOCK => USUAL_LOCKED,
+                other => ceiling(other),
+            };
             let soft = match resource as u32 {
                 RLIMIT_CORE => 0,
                 RLIMIT_STACK => USUAL_STACK as u64,
@@ -58,11 +67,43 @@ impl Limits {
     pub fn soft(&self, resource: u32) -> usize {
         self.0[resource as usize].soft.try_into().unwrap_or(usize::MAX)
     }
+
+    /// The limits that the address space enforces.
+    pub fn sizes(&self) -> SizeLimits {
+        let data = match self.0[RLIMIT_DATA as usize] {
+            // Valgrind sets a soft limit of 0 to stop `brk` alone, and Linux obliges it.
+            Limit { soft: 0, hard } => hard.try_into().unwrap_or(usize::MAX),
+            _ => self.soft(RLIMIT_DATA),
+        };
+        SizeLimits { mapped: self.soft(RLIMIT_AS), data }
+    }
 }
 
 impl Process {
     /// The soft limit on one of the `RLIMIT_*` resources.
     pub fn limit(&self, resource: u32) -> usize {
         self.limits.lock().soft(resource)
+    }
+
+    /// Tells the address space and the CPU timer of the limits, after those have changed. Calls
+    /// look up the other limits for themselves. The caller holds no lock.
+    pub fn apply_limits(self: &Arc<Self>) {
+        if let Some(image) = self.image().filter(|image| !image.is_borrowed) {
+            image.space.set_limits(|| self.limits.lock().sizes());
+        }
+        if self.limits.lock().0[RLIMIT_CPU as usize].soft != UNLIMITED {
+            self.watch_cpu_time();
+        }
+    }
+
+    /// [`Process::apply_limits`] for a new process or a new address space, which starts with none.
+    #[inline]
+    pub fn inherit_limits(self: &Arc<Self>) {
+        let limits = self.limits.lock();
+        let is_set = |&resource: &u32| limits.0[resource as usize].soft != UNLIMITED;
+        if [RLIMIT_AS, RLIMIT_DATA, RLIMIT_CPU].iter().any(is_set) {
+            drop(limits);
+            self.apply_limits();
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! Lock order: the process [`table`], then a timer, then a process's `thread_group`.
 
 pub mod clock;
+mod cpu_limit;
 pub mod limits;
 pub mod oom;
 pub mod table;
@@ -61,6 +62,9 @@ pub struct Process {
 pub struct Image {
     pub space: Arc<Space>,
     pub program: Arc<Program>,
+    /// True if the address space is another process's, as after `vfork`. It keeps that one's
+    /// limits.
+    pub is_borrowed: bool,
 }
 
 /// The program that a process runs. A child of `fork` shares its parent's.

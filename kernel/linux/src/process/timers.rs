@@ -15,6 +15,7 @@ use pagoda_core::time::{Expire, MICROSECOND, Timer, now};
 
 use super::Process;
 use super::clock::Clock;
+use super::cpu_limit::CpuLimitTimer;
 use super::table::TABLE;
 use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
@@ -30,6 +31,7 @@ pub struct Timers {
     /// The three timers of `setitimer`, by their number.
     pub interval: [Option<Arc<SignalTimer>>; 3],
     pub created: BTreeMap<u32, Arc<SignalTimer>>,
+    pub cpu_limit: Option<Arc<CpuLimitTimer>>,
     /// The next ID to try. IDs are not reused at once, so that a deleted timer's pending signal is
     /// not taken for a new timer's.
     next_id: u32,

@@ -35,6 +35,8 @@ impl Signal {
     pub const CONT: Self = Self(SIGCONT as u8);
     pub const TSTP: Self = Self(SIGTSTP as u8);
     pub const TTIN: Self = Self(SIGTTIN as u8);
+    pub const XCPU: Self = Self(SIGXCPU as u8);
+    pub const XFSZ: Self = Self(SIGXFSZ as u8);
     pub const VTALRM: Self = Self(SIGVTALRM as u8);
     pub const PROF: Self = Self(SIGPROF as u8);
     pub const WINCH: Self = Self(SIGWINCH as u8);

@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicU32;
 
-use linux_raw_sys::general::SI_USER;
+use linux_raw_sys::general::{RLIMIT_FSIZE, SI_USER};
 use pagoda_core::{Space, Thread, WaitError, time};
 use pagoda_hal::PageFault;
 use pagoda_native::Unresolved;
@@ -40,6 +40,10 @@ impl Caller for Task {
     #[inline]
     fn credentials(&self) -> Credentials {
         self.credentials.clone()
+    }
+
+    fn file_size_limit(&self) -> u64 {
+        self.process.limits.lock().0[RLIMIT_FSIZE as usize].soft
     }
 
     #[inline]

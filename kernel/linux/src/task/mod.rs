@@ -15,6 +15,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
+use linux_raw_sys::general::RLIMIT_MEMLOCK;
 use pagoda_core::{Space, Thread};
 use pagoda_hal::{UserContext, VirtAddr};
 use pagoda_native::ThreadState;
@@ -107,6 +108,12 @@ impl Task {
             self.call_deadline = deadline;
         }
         self.call_deadline
+    }
+
+    /// The most bytes that the thread may have locked in memory. `None` if nothing limits that.
+    pub fn locking_limit(&self) -> Option<usize> {
+        let limit = self.process.limit(RLIMIT_MEMLOCK);
+        (limit != usize::MAX && !self.credentials.is_root()).then_some(limit)
     }
 
     /// The thread's user IDs or group IDs.

@@ -38,19 +38,23 @@ pub fn grow_stack(task: &Task, address: VirtAddr) -> Result<(), FaultError<Kerne
     // Doubling keeps a deep recursion from changing the mappings at every page.
     let doubled = VirtAddr(range.start.0.saturating_sub(range.len())).max(floor).min(page);
     let is_free = |start: &VirtAddr| space.mapping_from(*start).is_some_and(|it| it.0.end > page);
-    let start = [doubled, page].into_iter().filter(is_clear).find(is_free);
-    let start = start.filter(|_| page >= floor).ok_or(FaultError::Unmapped)?;
-
-    let mut more = Mapping::anonymous(stack.rights).role(Role::Stack);
-    more.on_fork = stack.on_fork;
-    match space.map(Placement::Exactly(start), range.start - start, more) {
-        Ok(_) if stack.locked => {
-            // The access goes ahead even if the new part cannot be locked.
-            let _ = space.set_locked(VirtRange { start, end: range.start }, true);
-            Ok(())
+    for start in
+        [doubled, page].into_iter().filter(|_| page >= floor).filter(is_clear).filter(is_free)
+    {
+        let mut more = Mapping::anonymous(stack.rights).role(Role::Stack);
+        more.on_fork = stack.on_fork;
+        match space.map(Placement::Exactly(start), range.start - start, more) {
+            Ok(_) if stack.locked => {
+                // The access goes ahead even if the new part cannot be locked.
+                let _ =
+                    space.lock_within(VirtRange { start, end: range.start }, task.locking_limit());
+                return Ok(());
+            }
+            Ok(_) | Err(Error::Occupied) => return Ok(()),
+            Err(Error::OutOfMemory) => return Err(FaultError::OutOfMemory),
+            // `RLIMIT_AS` may refuse the doubling, and still allow what is needed.
+            Err(_) => {}
         }
-        Ok(_) | Err(Error::Occupied) => Ok(()),
-        Err(Error::OutOfMemory) => Err(FaultError::OutOfMemory),
-        Err(_) => Err(FaultError::Unmapped),
     }
+    Err(FaultError::Unmapped)
 }

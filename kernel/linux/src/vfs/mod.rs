@@ -30,6 +30,7 @@ pub mod pipe;
 pub mod poll_waker;
 pub mod ram_file;
 pub mod seq_file;
+pub mod size_limit;
 pub mod stat;
 pub mod table;
 

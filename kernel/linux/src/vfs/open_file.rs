@@ -21,6 +21,7 @@ use super::epoll::Epoll;
 use super::inode::{Content, FileSystem, Inode};
 use super::poll_waker::PollWaker;
 use super::seq_file::SeqFile;
+use super::size_limit::limit_write;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
@@ -297,8 +298,10 @@ impl OpenFile {
         }
         self.transfer(buffers, at, |buffers, offset| match &self.inode.content {
             Content::File(file) => {
+                let append = self.flags() & O_APPEND != 0;
+                limit_write(buffers, if append { file.object.len() } else { *offset })?;
                 self.inode.mark_written(buffers.task);
-                file.write(buffers, offset, self.flags() & O_APPEND != 0)
+                file.write(buffers, offset, append)
             }
             Content::Device(_) => {
                 buffers.discard();

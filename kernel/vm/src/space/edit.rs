@@ -25,7 +25,7 @@ use pagoda_abi::counters::Counter;
 use pagoda_base::sync::{RwLock, WriteGuard};
 use pagoda_hal::VirtRange;
 
-use super::{Layout, Mappings};
+use super::{Allowance, Layout, Mappings};
 use crate::mechanisms::{self, LayoutState};
 use crate::table::LockedLeaf;
 use crate::tlb::Invalidation;
@@ -174,6 +174,11 @@ impl<'a, M: Machine> LockedSpace<'a, M> {
     /// Sets how many bytes at the top of memory the address search leaves alone.
     pub(super) fn set_stack_area(&mut self, bytes: usize) {
         self.layout.stack_area = bytes;
+    }
+
+    /// Lends the limits on the size of the mappings.
+    pub(super) fn allowance_mut(&mut self) -> &mut Option<Allowance> {
+        &mut self.layout.allowance
     }
 
     /// Lends the mechanisms their own part of the layout.

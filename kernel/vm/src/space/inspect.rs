@@ -1,6 +1,6 @@
 //! Looking at an address space, for `/proc` and futexes.
 
-use pagoda_hal::{PAGE_SIZE, Pfn, Pte, Rights, VirtAddr, VirtRange};
+use pagoda_hal::{PAGE_SIZE, Pfn, Pte, VirtAddr, VirtRange};
 use smallvec::SmallVec;
 
 use crate::table::user_range;
@@ -131,7 +131,7 @@ impl<M: Machine> Space<M> {
             usage.locked += if mapping.locked { range.page_count() } else { 0 };
             if mapping.role == Role::Stack {
                 usage.stack += range.page_count();
-            } else if mapping.rights.contains(Rights::WRITE) && !mapping.is_shared() {
+            } else if mapping.is_data() {
                 usage.data += range.page_count();
             }
         }

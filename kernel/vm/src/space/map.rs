@@ -31,6 +31,7 @@ impl<M: Machine> Space<M> {
             let found = locked.place(placement, len)?;
             let range = mechanisms::place_mapping(locked, placement, found, &mapping);
             locked.mappings.check_room(1 + usize::from(locked.mappings.splits(range)))?;
+            locked.check_limits(range, &mapping)?;
             let mapping = mapping.clone().moved(VirtAddr(0), range.start);
             if matches!(placement, Placement::Replace(_)) {
                 let mut edit = locked.edit(range, Intent::Replace)?;
@@ -81,6 +82,7 @@ impl<M: Machine> Space<M> {
             let range = locked.place(Placement::Exactly(old), new - old)?;
             locked.mappings.check_room(1)?;
             let mapping = Mapping::anonymous(Rights::READ | Rights::WRITE).role(Role::Heap);
+            locked.check_limits(range, &mapping)?;
             locked.edit(range, Intent::Map)?.commit(|mappings| mappings.add(range, mapping));
         }
         locked.set_heap(VirtRange { end: wanted, ..heap });

@@ -16,6 +16,7 @@ mod edit;
 mod fault;
 mod fork;
 mod inspect;
+mod limits;
 mod map;
 mod mapping;
 mod page_usage;
@@ -44,6 +45,8 @@ pub(crate) use edit::{Intent, LockedSpace, Scope};
 pub(crate) use fault::Fault;
 pub use fault::FaultError;
 pub use inspect::{Peaks, TableFacts, Usage};
+use limits::Allowance;
+pub use limits::SizeLimits;
 pub use map::{LOWEST_ADDRESS, Placement};
 pub use mapping::{Backing, MAX_MAPPINGS, Mapping, OnFork, Role};
 pub(crate) use mapping::{Mappings, with_implied_read};
@@ -77,6 +80,8 @@ pub(crate) struct Layout<M: Machine> {
     spare_table: Option<VirtRange>,
     /// The most bytes that were mapped before any edit so far.
     peak_mapped: usize,
+    /// `None` if nothing limits the size of the mappings.
+    allowance: Option<Allowance>,
 }
 
 impl<M: Machine> Space<M> {
@@ -97,6 +102,7 @@ impl<M: Machine> Space<M> {
             mechanisms: LayoutState::new(),
             spare_table: None,
             peak_mapped: 0,
+            allowance: None,
         };
         let mechanisms = SpaceState::new(context.id, parent.map(|parent| &parent.mechanisms));
         Ok(Self { context, layout: LayoutLock::new(layout), mechanisms })

@@ -13,6 +13,7 @@ impl<M: Machine> Space<M> {
         self.with_lock(|locked| {
             let allowed = |it: &Mapping<M>| it.max_rights.contains(rights) && !it.has_pager();
             locked.check_change(range, allowed, Error::Denied)?;
+            locked.check_limits_to_protect(range, rights)?;
             let mut edit = locked.edit(range, Intent::Protect)?;
             edit.for_each_table(|table, invalidation| {
                 table.protect(range, with_implied_read(rights), invalidation);

@@ -76,6 +76,7 @@ impl<M: Machine> LockedSpace<'_, M> {
             }
             _ => match self.place(Placement::Exactly(old.end), new_len - old.len()) {
                 Ok(tail) => {
+                    self.check_limits(tail, &mapping)?;
                     let edit = self.edit(old, Intent::Redefine)?.and(tail, Intent::Map)?;
                     edit.commit(|mappings| mappings.add(tail, mapping));
                     return Ok(old.start);
@@ -103,6 +104,8 @@ impl<M: Machine> LockedSpace<'_, M> {
         let mapping = mapping.moved(old.start, new.start);
         let kept = VirtRange::new(old.start, old.len().min(new.len()));
         self.mappings.check_room(3)?;
+        let unmapped = if source == Source::Goes { old } else { VirtRange::default() };
+        self.check_limits_to_move(unmapped, new, &mapping)?;
         let mut edit = self.edit(old, Intent::MoveFrom)?.and(new, Intent::MoveTo)?;
         let (layout, invalidation) = edit.tables();
         layout.make_landing_tables(kept, new.start, &mapping)?;

@@ -14,12 +14,25 @@ impl<M: Machine> Space<M> {
     /// Keeps the pages of `range` out of swap from now on, or lets them go there again. It brings no
     /// page in.
     pub fn set_locked(&self, range: VirtRange, locked: bool) -> Result<()> {
+        self.change_locking(range, locked, None)
+    }
+
+    /// Locks `range` as [`Space::set_locked`] does, unless that would leave over `limit` bytes
+    /// locked.
+    pub fn lock_within(&self, range: VirtRange, limit: Option<usize>) -> Result<()> {
+        self.change_locking(range, true, limit)
+    }
+
+    fn change_locking(&self, range: VirtRange, locked: bool, limit: Option<usize>) -> Result<()> {
         if range.is_empty() {
             return Ok(());
         }
         super::check_range::<M>(range)?;
         self.with_lock(|space| {
             space.check_change(range, |_| true, Error::Invalid)?;
+            if limit.is_some_and(|limit| space.locked_outside(range) + range.len() > limit) {
+                return Err(Error::LimitReached);
+            }
             let intent = if locked { Intent::WriteTables } else { Intent::ResetFlag };
             let mut edit = space.edit(range, intent)?;
             edit.for_each_table(|table, _| table.set_locked(range, locked));

@@ -17,6 +17,7 @@ use crate::vfs::buffers::{Buffers, IoVec, MAX_TRANSFER, read_iovecs};
 use crate::vfs::directory::Listed;
 use crate::vfs::inode::{Content, Inode};
 use crate::vfs::open_file::OpenFile;
+use crate::vfs::size_limit::check_growth;
 
 /// Whether a transfer reads from a file or writes to it.
 #[derive(Clone, Copy)]
@@ -142,7 +143,10 @@ pub fn fallocate(task: &mut Task, fd: usize, mode: u32, [start, len]: [i64; 2]) 
             let bytes = start as u64..start.checked_add(len).ok_or(Errno::EFBIG)? as u64;
             match mode {
                 PUNCH_HOLE => contents.object.punch_hole(bytes),
-                _ => contents.allocate(task, bytes, mode == 0)?,
+                _ => {
+                    check_growth(task, file.inode.size(), bytes.end)?;
+                    contents.allocate(task, bytes, mode == 0)?
+                }
             }
             file.inode.mark_written(task);
             Ok(0)
@@ -206,7 +210,10 @@ fn list(file: &OpenFile, buffers: &mut Buffers) -> Result<()> {
 
 pub fn resize(task: &mut Task, inode: &Inode, len: u64) -> Result<usize> {
     match &inode.content {
-        Content::File(file) => file.truncate(task, len)?,
+        Content::File(file) => {
+            check_growth(task, inode.size(), len)?;
+            file.truncate(task, len)?
+        }
         Content::Directory(_) => return Err(Errno::EISDIR),
         _ => return Err(Errno::EINVAL),
     }

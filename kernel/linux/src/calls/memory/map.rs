@@ -6,7 +6,7 @@ use pagoda_hal::{PAGE_SIZE, Rights, VirtAddr, VirtRange};
 use pagoda_vm::{Error, Mapping, Placement, Role};
 
 use super::pages;
-use super::residence::lock_new;
+use super::residence::{check_new, lock_new};
 use crate::errno::{Errno, Result};
 use crate::memory::mappings;
 use crate::task::Task;
@@ -45,7 +45,10 @@ pub fn must_fit(mapping: &Mapping<Kernel>, rights: Rights) -> bool {
 
 pub fn brk(task: &mut Task, wanted: VirtAddr) -> usize {
     let current = task.space.current_break();
-    let grows_too_far = could_fit(wanted.0.saturating_sub(current.0)).is_err();
+    let growth = wanted.0.saturating_sub(current.0);
+    let grows_too_far = growth > 0
+        && (could_fit(growth).and(check_new(task, growth, false)).is_err()
+            || task.process.limit(RLIMIT_DATA) == 0);
     let end = if grows_too_far { current } else { task.space.set_break(wanted) };
     if end > current {
         lock_new(task, VirtRange { start: current, end }, false);
@@ -100,6 +103,7 @@ pub fn mmap(
     if needs_own_frames && !no_reserve {
         could_fit(len)?;
     }
+    check_new(task, len, flags & MAP_LOCKED != 0)?;
     let mapping = match (object, shared) {
         (Some(object), true) => Mapping::shared(object, offset / PAGE_SIZE as u64, rights),
         (Some(object), false) => Mapping::private(object, offset / PAGE_SIZE as u64, rights),

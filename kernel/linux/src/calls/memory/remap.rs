@@ -6,7 +6,7 @@ use pagoda_vm::{Error, Mapping, Placement, Relocation};
 
 use super::map::{could_fit, must_fit, placement_error};
 use super::pages;
-use super::residence::lock_new;
+use super::residence::{check_room_to_lock, lock_new};
 use crate::errno::{Errno, Result};
 use crate::memory::mapping_at;
 use crate::task::Task;
@@ -40,6 +40,10 @@ pub fn mremap(
     if new_len == 0 || keeps_old && old.len() != new_len {
         return Err(Errno::EINVAL);
     }
+    let is_locked = mapping_at(&task.space, address).is_some_and(|mapping| mapping.locked);
+    if is_locked && new_len > old.len() {
+        check_room_to_lock(task, new_len - old.len())?;
+    }
     let moved = match placement {
         _ if old.is_empty() => duplicate(task, address, new_len, placement),
         Some(placement) if keeps_old => task.space.transplant(old, placement).map_err(refusal),
@@ -47,8 +51,7 @@ pub fn mremap(
             .and_then(|()| task.space.remap(old, new_len, relocation).map_err(refusal)),
     };
     let new = VirtRange::new(moved?, new_len);
-    let is_locked = |at| mapping_at(&task.space, at).is_some_and(|mapping| mapping.locked);
-    if is_locked(if old.is_empty() { address } else { new.start }) {
+    if is_locked {
         if keeps_old {
             // The `mlock` moves with the pages. They have moved already, so it is too late to fail
             // the call.

@@ -38,13 +38,34 @@ fn pages_around(address: VirtAddr, len: usize) -> Result<VirtRange> {
     pages(address.align_down(PAGE_SIZE), len + address.page_offset(), Errno::ENOMEM)
 }
 
-// Gap in mlock, mlock2, mlockall: `RLIMIT_MEMLOCK` is unlimited for every user.
+/// The caller's limit on locked bytes, if it has one. `EPERM` if it may lock nothing.
+fn limit(task: &Task) -> Result<Option<usize>> {
+    let limit = task.locking_limit();
+    if limit == Some(0) { Err(Errno::EPERM) } else { Ok(limit) }
+}
+
+/// `EAGAIN` unless `bytes` more may be locked. This lets a call fail before it maps anything. If
+/// another thread takes the room meanwhile, the new mapping stays unlocked.
+#[cold]
+pub fn check_room_to_lock(task: &Task, bytes: usize) -> Result<()> {
+    let locked = || task.space.locked_outside(VirtRange::default());
+    let fits = limit(task)?.is_none_or(|limit| locked().saturating_add(bytes) <= limit);
+    if fits { Ok(()) } else { Err(Errno::EAGAIN) }
+}
+
+/// [`check_room_to_lock`] for a new mapping, if [`lock_new`] is going to lock it.
+#[inline]
+pub fn check_new(task: &Task, bytes: usize, wanted: bool) -> Result<()> {
+    let is_locked = wanted || task.process.memory_locking.load(Relaxed) & MCL_FUTURE != 0;
+    if is_locked { check_room_to_lock(task, bytes) } else { Ok(()) }
+}
+
 pub fn mlock(task: &mut Task, address: VirtAddr, len: usize, flags: u32) -> Result<usize> {
     if flags & !MLOCK_ONFAULT != 0 {
         return Err(Errno::EINVAL);
     }
     let range = pages_around(address, len)?;
-    task.space.set_locked(range, true)?;
+    task.space.lock_within(range, limit(task)?)?;
     if flags == 0 { bring_in(task, range).and(Ok(0)) } else { Ok(0) }
 }
 
@@ -68,6 +89,10 @@ fn set_all_locked(task: &Task, locked: bool) -> Result<usize> {
 pub fn mlockall(task: &mut Task, flags: u32) -> Result<usize> {
     if !matches!(flags & !MCL_ONFAULT, 1..=3) {
         return Err(Errno::EINVAL);
+    }
+    let is_too_large = |limit| task.space.mapped_pages() > limit / PAGE_SIZE;
+    if limit(task)?.is_some_and(is_too_large) && flags & MCL_CURRENT != 0 {
+        return Err(Errno::ENOMEM);
     }
     task.process.memory_locking.store(flags, Relaxed);
     if flags & MCL_CURRENT != 0 {

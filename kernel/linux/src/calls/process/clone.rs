@@ -125,6 +125,9 @@ fn create_child(task: &Task, request: &Request) -> Result<(NewThread, Task)> {
     headroom()?;
     let users = if request.has(CLONE_VM) { task.space_users.share() } else { SpaceUsers::first() };
     let (tid, process) = register_child(task, request, thread, &space)?;
+    if !request.has(CLONE_THREAD) {
+        process.inherit_limits();
+    }
 
     let mut registers = task.registers.clone();
     registers.set_syscall_result(0);
@@ -173,7 +176,8 @@ fn register_child(
     }
 
     let group = ThreadGroup::new(tid, member, group.actions.clone());
-    let process = Process::new(tid, group, Image { space: space.clone(), program }, limits);
+    let image = Image { space: space.clone(), program, is_borrowed: request.has(CLONE_VM) };
+    let process = Process::new(tid, group, image, limits);
     *process.credentials.lock() = task.credentials();
     let inherited = table.entry(parent.pid).family;
     let family = Family { parent: parent.pid, ..inherited };

@@ -14,7 +14,17 @@ use crate::user::UserAccess;
 
 /// The limits that can be changed, because the kernel enforces them. No core is ever dumped, which
 /// satisfies any limit on its size.
-const ENFORCED: [u32; 4] = [RLIMIT_STACK, RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_CORE];
+const ENFORCED: &[u32] = &[
+    RLIMIT_AS,
+    RLIMIT_CORE,
+    RLIMIT_CPU,
+    RLIMIT_DATA,
+    RLIMIT_FSIZE,
+    RLIMIT_MEMLOCK,
+    RLIMIT_NOFILE,
+    RLIMIT_NPROC,
+    RLIMIT_STACK,
+];
 
 pub fn prlimit(
     task: &mut Task,
@@ -50,6 +60,10 @@ fn exchange(task: &Task, pid: Pid, resource: u32, new: Option<Limit>) -> Result<
     if process.pid != task.process.pid && !who.owns(&process) {
         return Err(Errno::EPERM);
     }
+    if new.is_some() && resource == RLIMIT_CPU {
+        // The limit needs a timer.
+        pagoda_core::headroom()?;
+    }
     let mut limits = process.limits.lock();
     let limit = limits.0.get_mut(resource as usize).ok_or(Errno::EINVAL)?;
     let previous = *limit;
@@ -58,10 +72,15 @@ fn exchange(task: &Task, pid: Pid, resource: u32, new: Option<Limit>) -> Result<
         Some(new) if new.hard > ceiling(resource) => return Err(Errno::EPERM),
         Some(new) if new.hard > previous.hard && !who.is_root() => return Err(Errno::EPERM),
         Some(new) if new != previous && !ENFORCED.contains(&resource) => {
-            // Gap in prlimit64, setrlimit: only `RLIMIT_STACK`, `RLIMIT_NOFILE`, `RLIMIT_NPROC` and `RLIMIT_CORE` can change.
+            // Gap in prlimit64, setrlimit: the limits on resident size, locks, queued signals,
+            // message queues and real-time scheduling cannot change, nor can `RLIMIT_NICE`.
             return Err(unsupported(task, "setrlimit:resource", Errno::EINVAL));
         }
         _ => *limit = new.unwrap_or(previous),
+    }
+    drop(limits);
+    if new.is_some() && matches!(resource, RLIMIT_AS | RLIMIT_DATA | RLIMIT_CPU) {
+        process.apply_limits();
     }
     Ok(previous)
 }

@@ -1,0 +1,146 @@
+/* Resource limits, and where mappings may go. */
+#include "check.h"
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/select.h>
+#include <sys/stat.h>
+
+#define TRY_MAP(bytes, rights, flags) mmap(0, bytes, rights, flags, -1, 0)
+
+static void limit(int resource, rlim_t soft, rlim_t hard) { CHECK(!setrlimit(resource, &(struct rlimit){soft, hard})); }
+
+/* A size in this process's status, in bytes. */
+static long size_of(const char *name) {
+    static char text[4096];
+    int fd = open("/proc/self/status", O_RDONLY);
+    long length = read(fd, text, sizeof text - 1);
+    CHECK(length > 0 && !close(fd));
+    text[length] = 0;
+    return atol(strstr(text, name) + strlen(name)) * 1024;
+}
+
+static void run_again(void) {
+    execl("/proc/self/exe", "again", "--map", NULL);
+    _exit(9);
+}
+
+static void address_space_is_limited(void) {
+    limit(RLIMIT_AS, size_of("VmSize:") + 16 * MIB, RLIM_INFINITY);
+    FAILS(TRY_MAP(16 * MIB + PAGE, PROT_NONE, ANON), ENOMEM);
+    char *all = TRY_MAP(16 * MIB, PROT_NONE, ANON), *end = (char *)syscall(SYS_brk, 0);
+    CHECK(all != MAP_FAILED && (char *)syscall(SYS_brk, end + MIB) == end);
+    FAILS(TRY_MAP(PAGE, RW, MAP_SHARED | MAP_ANONYMOUS), ENOMEM);
+    FAILS(mremap(all, 16 * MIB, 17 * MIB, MREMAP_MAYMOVE), ENOMEM);
+    CHECK(mmap(all, MIB, RW, ANON | MAP_FIXED, -1, 0) == all && !munmap(all + 8 * MIB, 8 * MIB));
+    CHECK(mremap(all, MIB, 9 * MIB, MREMAP_MAYMOVE) != MAP_FAILED);
+    EXITS(0, CHILD(FAILS(TRY_MAP(PAGE, RW, ANON), ENOMEM)));
+    EXITS(1, CHILD(run_again()));
+    limit(RLIMIT_AS, RLIM_INFINITY, RLIM_INFINITY);
+    EXITS(0, CHILD(run_again()));
+    CHECK(TRY_MAP(64 * MIB, PROT_NONE, ANON) != MAP_FAILED);
+}
+
+static int use_stack(long pages) {
+    volatile char *room = __builtin_alloca(PAGE);
+    room[0] = 0;
+    return pages > 1 ? use_stack(pages - 1) + room[0] : 0;
+}
+
+static void the_stack_counts_as_address_space(void) {
+    limit(RLIMIT_AS, size_of("VmSize:") + 3 * MIB, RLIM_INFINITY);
+    EXITS(0, CHILD(use_stack(640)));
+    KILLED(SIGSEGV, CHILD(use_stack(1024)));
+}
+
+static void a_vfork_childs_limit_is_its_own(void) {
+    pid_t child = vfork();
+    if (!child) limit(RLIMIT_AS, 128 * MIB, 128 * MIB), run_again();
+    EXITS(1, child);
+    CHECK(TRY_MAP(256 * MIB, PROT_NONE, ANON) != MAP_FAILED);
+}
+
+static void data_is_limited(void) {
+    limit(RLIMIT_DATA, size_of("VmData:") + 4 * MIB, RLIM_INFINITY);
+    char *none = TRY_MAP(8 * MIB, PROT_NONE, ANON), *end = (char *)syscall(SYS_brk, 0);
+    CHECK(none != MAP_FAILED && TRY_MAP(8 * MIB, RW, MAP_SHARED | MAP_ANONYMOUS) != MAP_FAILED);
+    FAILS(TRY_MAP(4 * MIB + PAGE, RW, ANON), ENOMEM);
+    FAILS(mprotect(none, 8 * MIB, RW), ENOMEM);
+    CHECK((char *)syscall(SYS_brk, end + 5 * MIB) == end);
+    for (int round = 0; round < 10; round++) CHECK(!munmap(map(1024, ANON), 4 * MIB));
+    CHECK(!mprotect(none, 4 * MIB, RW) && !mprotect(none, 4 * MIB, RW) && !use_stack(256));
+    FAILS(TRY_MAP(PAGE, RW, ANON), ENOMEM);
+    CHECK(!mprotect(none, MIB, PROT_READ) && map(256, ANON));
+    limit(RLIMIT_DATA, 0, RLIM_INFINITY);
+    CHECK(map(1, ANON) && (char *)syscall(SYS_brk, end + PAGE) == end);
+}
+
+static void locked_memory_is_limited(void) {
+    char *memory = map(32, ANON);
+    limit(RLIMIT_MEMLOCK, 8 * PAGE, 8 * PAGE);
+    if (!geteuid()) CHECK(!mlock(memory, 32 * PAGE) && !munlockall() && !setuid(1000));
+    CHECK(!mlock(memory, 6 * PAGE) && !mlock(memory + 2 * PAGE, 6 * PAGE));
+    FAILS(mlock(memory + 8 * PAGE, 1), ENOMEM);
+    FAILS(TRY_MAP(PAGE, RW, ANON | MAP_LOCKED), EAGAIN);
+    FAILS(mremap(memory, 8 * PAGE, 9 * PAGE, MREMAP_MAYMOVE), EAGAIN);
+    FAILS(mlockall(MCL_CURRENT), ENOMEM);
+    CHECK(!munlock(memory, 4 * PAGE) && !mlockall(MCL_FUTURE) && map(4, ANON) && size_of("VmLck:") == 8 * PAGE);
+    FAILS(TRY_MAP(PAGE, RW, ANON), EAGAIN);
+    limit(RLIMIT_MEMLOCK, 0, 0);
+    FAILS(mlock(memory, 1), EPERM);
+}
+
+static void files_are_limited(void) {
+    static char bytes[200];
+    struct stat status;
+    int file = memfd_create("limited", 0), ends[2];
+    CHECK(!ftruncate(file, 150) && !pipe(ends));
+    EXITS(0, CHILD(
+        limit(RLIMIT_FSIZE, 100, 100);
+        KILLED(SIGXFSZ, CHILD((void)!pwrite(file, bytes, 1, 100)));
+        KILLED(SIGXFSZ, CHILD((void)!ftruncate(file, 151)));
+        signal(SIGXFSZ, SIG_IGN);
+        CHECK(write(ends[1], bytes, 200) == 200 && write(file, bytes, 200) == 100 && write(file, bytes, 0) == 0);
+        FAILS(write(file, bytes, 1), EFBIG);
+        FAILS(fallocate(file, 0, 0, 151), EFBIG);
+        CHECK(!ftruncate(file, 120) && !ftruncate(file, 90) && !fcntl(file, F_SETFL, O_APPEND));
+        CHECK(lseek(file, 0, SEEK_SET) == 0 && write(file, bytes, 200) == 10)));
+    CHECK(!fstat(file, &status) && status.st_size == 100);
+}
+
+static atomic_int *warnings;
+
+static void note_warning(int signal) { *warnings += signal == SIGXCPU; }
+
+static void cpu_time_is_limited(void) {
+    struct rusage used;
+    int status;
+    warnings = map_shared();
+    pid_t parent = CHILD(
+        limit(RLIMIT_CPU, 1, 2);
+        pid_t child = CHILD(signal(SIGXCPU, note_warning); for (;;) {});
+        CHECK(wait4(child, &status, 0, &used) == child && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+        long micros = (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1000000 + used.ru_utime.tv_usec + used.ru_stime.tv_usec;
+        /* Linux goes by samples, which can be ahead of the time that it reports. */
+        CHECK(micros >= 1999990 || !is_pagoda()));
+    EXITS(0, parent);
+    /* A CPU that is held up for a second passes both limits at once. */
+    CHECK(*warnings <= 1);
+    pid_t spinner = CHILD(for (;;) {});
+    CHECK(!prlimit(spinner, RLIMIT_CPU, &(struct rlimit){1, RLIM_INFINITY}, 0));
+    KILLED(SIGXCPU, spinner);
+}
+
+static const struct test_case cases[] = {
+    CASE(address_space_is_limited),
+    CASE(the_stack_counts_as_address_space),
+    CASE(a_vfork_childs_limit_is_its_own),
+    CASE(data_is_limited),
+    CASE(locked_memory_is_limited),
+    CASE(files_are_limited),
+    CASE(cpu_time_is_limited),
+};
+
+int main(int argc, char **argv) {
+    if (argc > 1 && !strcmp(argv[1], "--map")) return TRY_MAP(256 * MIB, PROT_NONE, ANON) == MAP_FAILED;
+    return RUN(cases, argc, argv);
+}
