@@ -130,6 +130,27 @@ static void cpu_time_is_limited(void) {
     KILLED(SIGXCPU, spinner);
 }
 
+static void a_process_can_have_65536_descriptors(void) {
+    struct rlimit given;
+    CHECK(!getrlimit(RLIMIT_NOFILE, &given));
+    /* Not every Linux lets its user have that many. */
+    int count = is_pagoda() || given.rlim_max > 65536 ? 65536 : given.rlim_max, ends[2], last = 0;
+    limit(RLIMIT_NOFILE, count, count);
+    CHECK(!pipe(ends));
+    struct { fd_set set; char after[8192]; } small;
+    memset(&small, 0xff, sizeof small);
+    FD_ZERO(&small.set);
+    FD_SET(ends[1], &small.set);
+    CHECK(select(count, 0, &small.set, 0, 0) == 1);
+
+    for (int next; (next = dup(ends[1])) >= 0;) last = next;
+    CHECK(errno == EMFILE && last == count - 1 && poll(&(struct pollfd){last, POLLOUT, 0}, 1, 0) == 1);
+    CHECK(!close(last / 2) && fcntl(0, F_DUPFD, 100) == last / 2);
+    pid_t child = CHILD(CHECK(write(last, "x", 1) == 1));
+    CHECK(!syscall(SYS_close_range, ends[1], ~0U, 0) && read(ends[0], &small, 2) == 1 && read(ends[0], &small, 1) == 0);
+    EXITS(0, child);
+}
+
 static const struct test_case cases[] = {
     CASE(address_space_is_limited),
     CASE(the_stack_counts_as_address_space),
@@ -138,6 +159,7 @@ static const struct test_case cases[] = {
     CASE(locked_memory_is_limited),
     CASE(files_are_limited),
     CASE(cpu_time_is_limited),
+    CASE(a_process_can_have_65536_descriptors),
 };
 
 int main(int argc, char **argv) {

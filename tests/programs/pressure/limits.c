@@ -5,7 +5,9 @@
 #include <sys/statfs.h>
 #include <sys/sysinfo.h>
 
-enum { MAX_MAPPINGS = 65530, MAX_DESCRIPTORS = 4096, ENDPOINT_CREATE = 0x5000 };
+enum { MAX_MAPPINGS = 65530, MAX_DESCRIPTORS = 65536, ENDPOINT_CREATE = 0x5000 };
+/* This machine has too little memory for as many handles as there can be descriptors. */
+enum { MANY_DESCRIPTORS = 4096 };
 
 static long total_pages, task_limit;
 static char buffer[16 * PAGE];
@@ -24,8 +26,8 @@ static char *touch(long pages) {
 
 static void expect_a_usable_machine(void) { EXITS(0, CHILD(touch(total_pages / 4))); }
 
-static void allow_every_descriptor(void) {
-    CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){MAX_DESCRIPTORS, MAX_DESCRIPTORS}));
+static void allow_many_descriptors(void) {
+    CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){MANY_DESCRIPTORS, MAX_DESCRIPTORS}));
 }
 
 /* Neighbours differ in their rights, so that none merge. */
@@ -71,11 +73,11 @@ static void mappings_run_out(void) {
 }
 
 static void handles_run_out(void) {
-    allow_every_descriptor();
+    allow_many_descriptors();
     FAILS(setrlimit(RLIMIT_NOFILE, (&(struct rlimit){MAX_DESCRIPTORS + 1, MAX_DESCRIPTORS + 1})), EPERM);
     long last = 0;
     for (long next; (next = syscall(ENDPOINT_CREATE)) >= 0;) last = next;
-    CHECK(errno == EMFILE && last == MAX_DESCRIPTORS - 1);
+    CHECK(errno == EMFILE && last == MANY_DESCRIPTORS - 1);
     FAILS(dup(1), EMFILE);
 }
 
@@ -149,7 +151,7 @@ static void no_call_digs_into_the_heaps_reserve(void) {
     CHECK(!mkdir("/tmp/hoard", 0700) && !chdir("/tmp/hoard") && creat("file", 0600) >= 0);
     EXITS(0, CHILD(
         int ends[2];
-        allow_every_descriptor();
+        allow_many_descriptors();
         mask_signal(SIG_BLOCK, SIGRTMIN);
         hoard(0, getpid());
         touch(free_pages() - total_pages / 50 - 1024);

@@ -21,6 +21,7 @@ use crate::user::USER_END;
 use crate::vfs::directory::{GeneratedEntries, Listed};
 use crate::vfs::inode::{Content, FileSystem, Inode, fresh_number};
 use crate::vfs::ram_file;
+use crate::vfs::table::paced;
 
 /// The entries of `/proc` itself: a directory for each process.
 pub struct Processes;
@@ -174,7 +175,7 @@ impl GeneratedEntries for Directory {
             Kind::Descriptors => {
                 let Some(files) = process.files.lock().upgrade() else { return Ok(()) };
                 let rest = name_before(from) as usize..files.used().end;
-                let open = rest.filter(|&fd| files.inode(fd).is_ok());
+                let open = paced(rest).filter(|&fd| files.inode(fd).is_ok());
                 list_numbered(open.map(|fd| fd as u32), (S_IFLNK, 0), from, visit)
             }
             _ => self.named().filter(|it| it.0 >= from).try_for_each(|(number, (name, entry))| {

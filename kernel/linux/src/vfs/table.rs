@@ -6,10 +6,11 @@ use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::ops::{Deref, Range};
 use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use linux_raw_sys::general::{O_PATH, O_RDWR};
 use pagoda_core::handle::Handle;
+use pagoda_core::sched;
 use pagoda_core::sync::Lock;
 
 use super::bitmap::Bitmap;
@@ -19,7 +20,10 @@ use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
 
 /// The most that `RLIMIT_NOFILE` can be raised to.
-pub const MAX_DESCRIPTORS: usize = 4096;
+pub const MAX_DESCRIPTORS: usize = 65_536;
+
+/// How many descriptors a loop visits between two preemption points.
+const BATCH: usize = 1024;
 
 /// An entry of a descriptor table.
 #[derive(Clone)]
@@ -44,7 +48,7 @@ pub struct FileTable {
     users: AtomicUsize,
 }
 
-/// A thread's hold on its descriptor table.
+/// A thread's hold on its descriptor table. It is never dropped under a spin lock.
 pub struct FileTableUser(Arc<FileTable>);
 
 impl FileTableUser {
@@ -81,13 +85,25 @@ impl Deref for FileTableUser {
 
 impl Drop for FileTableUser {
     fn drop(&mut self) {
-        self.users.fetch_sub(1, Release);
+        // The table's own drop can come anywhere, and so has no preemption point.
+        if self.users.fetch_sub(1, AcqRel) == 1 && self.used().len() > BATCH {
+            paced(self.used()).for_each(|fd| _ = self.close(fd));
+        }
     }
 }
 
 /// A descriptor's index in the table. Like Linux, this ignores the upper half of the register.
 pub fn index(fd: usize) -> usize {
     fd as u32 as usize
+}
+
+/// Yields the numbers of `range`, with preemption points. The caller holds no spin lock.
+pub fn paced(range: Range<usize>) -> impl Iterator<Item = usize> {
+    range.inspect(|fd| {
+        if fd % BATCH == BATCH - 1 {
+            sched::preempt();
+        }
+    })
 }
 
 impl Slots {
@@ -137,7 +153,7 @@ impl FileTable {
 
     /// Closes the descriptors that are marked to close on `exec`.
     pub fn close_on_exec(&self) {
-        for fd in self.used() {
+        for fd in paced(self.used()) {
             let closed = self.slots.lock().take_if(fd, |descriptor| descriptor.close_on_exec);
             self.retire(closed);
         }

@@ -17,7 +17,7 @@ use crate::unsupported::unsupported;
 use crate::user::UserAccess;
 use crate::vfs::inode::Content;
 use crate::vfs::pipe;
-use crate::vfs::table::{Descriptor, index};
+use crate::vfs::table::{Descriptor, index, paced};
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
 const CLOSE_RANGE_CLOEXEC: u32 = 4;
@@ -31,7 +31,7 @@ pub fn close_range(task: &mut Task, first: usize, last: usize, flags: u32) -> Re
     if flags & CLOSE_RANGE_UNSHARE != 0 && task.files.is_shared() {
         task.set_files(task.files.duplicate()?);
     }
-    for fd in index(first)..task.files.used().end.min(index(last).saturating_add(1)) {
+    for fd in paced(index(first)..task.files.used().end.min(index(last).saturating_add(1))) {
         let _open = match flags & CLOSE_RANGE_CLOEXEC {
             0 => task.files.close(fd),
             _ => task.files.set_close_on_exec(fd, true),

@@ -15,11 +15,15 @@ use crate::fallible::zeroed;
 use crate::task::Task;
 use crate::time::Time;
 use crate::user::UserAccess;
+use crate::vfs::epoll;
 use crate::vfs::open_file::{OpenFile, READY_TO_READ, READY_TO_WRITE, Stream};
-use crate::vfs::{MAX_DESCRIPTORS, epoll};
+use crate::vfs::table::paced;
 
 /// The events that put a descriptor in each of `select`'s sets: readable, writable and exceptional.
 const SET_EVENTS: [u32; 3] = [READY_TO_READ | POLLHUP | POLLERR, READY_TO_WRITE | POLLERR, POLLPRI];
+
+/// The descriptors in a C library's `fd_set`.
+const FD_SET_SIZE: usize = 1024;
 
 /// The address and size of a signal mask to wait under.
 type Mask = [usize; 2];
@@ -114,7 +118,7 @@ fn poll_until(
     task.read_bytes(VirtAddr(address), requests.as_mut_bytes())?;
     let mut watches = Vec::new();
     watches.try_reserve_exact(requests.len())?;
-    for (index, request) in requests.iter_mut().enumerate() {
+    for (index, request) in paced(0..requests.len()).zip(&mut requests) {
         request.found = 0;
         if let Ok(fd) = usize::try_from(request.fd) {
             let wanted = u32::from(request.wanted) | POLLERR | POLLHUP | POLLNVAL;
@@ -150,14 +154,17 @@ fn select_until(
     deadline: Option<u64>,
     mask: Mask,
 ) -> Result<usize> {
-    let count = usize::try_from(count).or(Err(Errno::EINVAL))?.min(MAX_DESCRIPTORS);
+    // Programs pass their limit on descriptors as the count, with sets that are far smaller. So as
+    // on Linux, the sets are not read beyond the descriptors that the table has room for.
+    let most = task.files.used().end.max(FD_SET_SIZE);
+    let count = usize::try_from(count).or(Err(Errno::EINVAL))?.min(most);
     let set_len = count.next_multiple_of(usize::BITS as usize) / 8;
     let given = || addresses.into_iter().enumerate().filter(|&(_, address)| address != 0);
     let mut bits = zeroed::<u8>(set_len)?;
     let mut watches = Vec::new();
     for (set, address) in given() {
         task.read_bytes(VirtAddr(address), &mut bits)?;
-        for fd in (0..count).filter(|fd| bits[fd / 8] & 1 << (fd % 8) != 0) {
+        for fd in paced(0..count).filter(|fd| bits[fd / 8] & 1 << (fd % 8) != 0) {
             let (index, file) = (set * count + fd, Some(task.files.get(fd)?));
             watches.try_reserve(1)?;
             watches.push(Watch { index, file, wanted: SET_EVENTS[set], found: 0 });
