@@ -151,6 +151,45 @@ static void a_process_can_have_65536_descriptors(void) {
     EXITS(0, child);
 }
 
+static void a_mapping_can_grow_down(void) {
+    FAILS(TRY_MAP(PAGE, RW, MAP_SHARED | MAP_ANONYMOUS | MAP_GROWSDOWN), EINVAL);
+    FAILS(mmap(0, PAGE, RW, MAP_PRIVATE | MAP_GROWSDOWN, memfd_create("file", 0), 0), EINVAL);
+    char *room = TRY_MAP(8 * MIB, PROT_NONE, ANON), *stack = room + 7 * MIB;
+    CHECK(!munmap(room, 8 * MIB) && mmap(stack, PAGE, RW, ANON | MAP_FIXED | MAP_GROWSDOWN, -1, 0) == stack);
+    long before = size_of("VmStk:");
+    CHECK(!WRITING(stack - 1) && !WRITING(stack - 10 * PAGE) && size_of("VmStk:") == before + 10 * PAGE);
+    EXITS(0, CHILD(CHECK(!WRITING(stack - MIB) && stack[-1] == 1)));
+    EXITS(0, CHILD(limit(RLIMIT_STACK, MIB, MIB); CHECK(!WRITING(stack - MIB + PAGE) && WRITING(stack - MIB) == SIGSEGV)));
+    CHECK(mmap(room + 4 * MIB, PAGE, RW, ANON | MAP_FIXED, -1, 0) != MAP_FAILED);
+    CHECK(WRITING(room + 5 * MIB) == SIGSEGV && !WRITING(room + 5 * MIB + PAGE));
+    CHECK(!mprotect(stack, PAGE, PROT_READ | PROT_GROWSDOWN) && WRITING(stack - MIB) == SIGSEGV);
+}
+
+static void new_mappings_leave_a_gap_under_one_that_grows(void) {
+    char *stack = map(1024, ANON | MAP_GROWSDOWN);
+    for (int i = 0; i < 64; i++) {
+        char *other = map(16, ANON);
+        CHECK(other > stack || other + 16 * PAGE <= stack - MIB);
+    }
+}
+
+static void mappings_can_be_kept_below_2_gib(void) {
+#ifdef __x86_64__
+    char *gib = (char *)(1L << 30), *low = map(256, ANON | MAP_32BIT), *high = map(1, ANON);
+    CHECK(gib <= low && low + MIB <= gib + 1024 * MIB && !WRITING(low) && !munmap(high, PAGE));
+    CHECK(mmap(gib - 64 * MIB, PAGE, RW, ANON | MAP_32BIT, -1, 0) == gib - 64 * MIB);
+    char *hints[] = {low, high, (char *)PAGE};
+    for (size_t i = 0; i < COUNT(hints); i++) {
+        char *other = mmap(hints[i], PAGE, RW, ANON | MAP_32BIT, -1, 0);
+        CHECK(other != low && (uintptr_t)other < 1UL << 31);
+    }
+    CHECK(mmap(high, PAGE, RW, ANON | MAP_32BIT | MAP_FIXED, -1, 0) == high);
+    FAILS(TRY_MAP(1024 * MIB, PROT_NONE, ANON | MAP_32BIT), ENOMEM);
+#else
+    NEEDS(0);
+#endif
+}
+
 static const struct test_case cases[] = {
     CASE(address_space_is_limited),
     CASE(the_stack_counts_as_address_space),
@@ -160,6 +199,9 @@ static const struct test_case cases[] = {
     CASE(files_are_limited),
     CASE(cpu_time_is_limited),
     CASE(a_process_can_have_65536_descriptors),
+    CASE(a_mapping_can_grow_down),
+    CASE(new_mappings_leave_a_gap_under_one_that_grows),
+    CASE(mappings_can_be_kept_below_2_gib),
 };
 
 int main(int argc, char **argv) {

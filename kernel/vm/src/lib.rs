@@ -57,8 +57,8 @@ pub use object::{Charge, Object, Quota, WriteAccess, WriteDenial};
 pub use pageout::{Eviction, Evictor, IoError, MAX_SLOTS, MAX_TRANSFER, SwapDevice};
 pub use shortage::headroom;
 pub use space::{
-    Backing, FaultError, LOWEST_ADDRESS, MAX_MAPPINGS, Mapping, OnFork, PageUsage, Peaks,
-    Placement, Relocation, Role, SizeLimits, Space, TableFacts, Usage,
+    Backing, FaultError, GUARD_GAP, LOWEST_ADDRESS, MAX_MAPPINGS, Mapping, OnFork, PageUsage,
+    Peaks, Placement, Relocation, Role, SizeLimits, Space, TableFacts, Usage,
 };
 pub use table::WalkStep;
 

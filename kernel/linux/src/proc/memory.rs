@@ -65,7 +65,7 @@ pub fn describe(range: VirtRange, mapping: &Mapping<Kernel>, text: &mut Text) ->
             (Backing::Pager(_), _) => b"[dvmt]",
             (_, Role::Heap) => b"[heap]",
             (_, Role::Stack) => b"[stack]",
-            (_, Role::Plain) => b"",
+            (_, Role::Plain | Role::GrowsDown) => b"",
         }
     };
     if !name.is_empty() {

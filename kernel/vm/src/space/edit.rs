@@ -176,6 +176,11 @@ impl<'a, M: Machine> LockedSpace<'a, M> {
         self.layout.stack_area = bytes;
     }
 
+    /// Makes the address search leave a gap under each mapping that grows down.
+    pub(super) fn set_keeps_guard_gaps(&mut self) {
+        self.layout.keeps_guard_gaps = true;
+    }
+
     /// Lends the limits on the size of the mappings.
     pub(super) fn allowance_mut(&mut self) -> &mut Option<Allowance> {
         &mut self.layout.allowance

@@ -52,6 +52,7 @@ impl<M: Machine> Layout<M> {
         invalidation: &mut Invalidation<M>,
     ) -> Result<()> {
         (child.heap, child.stack_area) = (self.heap, self.stack_area);
+        child.keeps_guard_gaps = self.keeps_guard_gaps;
         mechanisms::start_child(self, child);
         let mut pacer = Pacer::<M>::new();
         child.mappings = self.mappings.try_clone(|| {

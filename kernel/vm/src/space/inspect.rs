@@ -4,16 +4,16 @@ use pagoda_hal::{PAGE_SIZE, Pfn, Pte, VirtAddr, VirtRange};
 use smallvec::SmallVec;
 
 use crate::table::user_range;
-use crate::{Machine, Mapping, Role, Space, WalkStep};
+use crate::{Machine, Mapping, Space, WalkStep};
 
 /// An address space's pages, counted by kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     /// What its mappings span, in memory or not.
     pub mapped: usize,
-    /// Mapped private and writable, the stack aside.
+    /// Mapped private and writable, stacks aside.
     pub data: usize,
-    /// Mapped for the main stack.
+    /// Mapped for stacks that grow.
     pub stack: usize,
     /// Mapped, and kept out of swap.
     pub locked: usize,
@@ -129,7 +129,7 @@ impl<M: Machine> Space<M> {
         for (range, mapping) in layout.mappings.within(user_range::<M>()) {
             usage.mapped += range.page_count();
             usage.locked += if mapping.locked { range.page_count() } else { 0 };
-            if mapping.role == Role::Stack {
+            if mapping.role.is_stack() {
                 usage.stack += range.page_count();
             } else if mapping.is_data() {
                 usage.data += range.page_count();

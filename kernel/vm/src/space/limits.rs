@@ -9,7 +9,7 @@ use pagoda_hal::{Rights, VirtRange};
 
 use super::{Layout, LockedSpace};
 use crate::table::user_range;
-use crate::{Error, Machine, Mapping, Result, Role, Space};
+use crate::{Error, Machine, Mapping, Result, Space};
 
 /// The most bytes that an address space's mappings may span.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ pub(super) struct Allowance {
 impl<M: Machine> Mapping<M> {
     /// True if it would count as data if it had these `rights`.
     pub(super) fn is_data_with(&self, rights: Rights) -> bool {
-        rights.contains(Rights::WRITE) && !self.is_shared() && self.role != Role::Stack
+        rights.contains(Rights::WRITE) && !self.is_shared() && !self.role.is_stack()
     }
 
     /// True if it is private and writable, and no stack.

@@ -138,7 +138,8 @@ impl<M: Machine> Layout<M> {
     pub fn search_within(&self, mut bounds: VirtRange, len: usize) -> Option<VirtRange> {
         loop {
             let range = VirtRange::new(self.mappings.highest_gap(bounds, len)?, len);
-            let Some(costly) = mechanisms::costly_addresses(self, range) else {
+            let costly = mechanisms::costly_addresses(self, range);
+            let Some(costly) = costly.or_else(|| self.guard_gap_at(range)) else {
                 return Some(range);
             };
             bounds.end = costly.start;

@@ -42,6 +42,15 @@ pub enum Role {
     Heap,
     /// It is the main thread's stack.
     Stack,
+    /// It is a stack that the program made with `MAP_GROWSDOWN`, and has no name.
+    GrowsDown,
+}
+
+impl Role {
+    /// True if a mapping with this role grows down as the addresses under it are touched.
+    pub fn is_stack(self) -> bool {
+        matches!(self, Self::Stack | Self::GrowsDown)
+    }
 }
 
 /// What a child of `fork` gets of a mapping.

@@ -20,6 +20,7 @@ mod limits;
 mod map;
 mod mapping;
 mod page_usage;
+mod placement;
 mod protect;
 mod range_map;
 mod read;
@@ -51,6 +52,7 @@ pub use map::{LOWEST_ADDRESS, Placement};
 pub use mapping::{Backing, MAX_MAPPINGS, Mapping, OnFork, Role};
 pub(crate) use mapping::{Mappings, with_implied_read};
 pub use page_usage::PageUsage;
+pub use placement::GUARD_GAP;
 pub use remap::Relocation;
 pub(crate) use resident_set::ResidentSet;
 
@@ -73,6 +75,8 @@ pub(crate) struct Layout<M: Machine> {
     pub heap: VirtRange,
     /// How many bytes at the top of memory the address search leaves to the main stack.
     pub stack_area: usize,
+    /// True once the address search has to look out for mappings that grow down.
+    keeps_guard_gaps: bool,
     pub mechanisms: LayoutState<M>,
     /// The addresses of the leaf table that an unmap last left without mappings. That table is
     /// kept, since a program that maps and unmaps in a loop would otherwise allocate and free one
@@ -99,6 +103,7 @@ impl<M: Machine> Space<M> {
             mappings: Mappings::new(),
             heap: VirtRange::default(),
             stack_area: map::LEAST_STACK_AREA,
+            keeps_guard_gaps: false,
             mechanisms: LayoutState::new(),
             spare_table: None,
             peak_mapped: 0,

@@ -17,7 +17,8 @@ pub const PLATFORM: &str = MACHINE;
 pub const ELF_MACHINE: u16 = object::elf::EM_AARCH64;
 pub type ElfHeader = object::elf::FileHeader64<object::NativeEndian>;
 
-pub const ARCH_MAP_FLAGS: u32 = 0;
+/// There is no `MAP_32BIT` here.
+pub const MAP_LOW: u32 = 0;
 
 /// The signal for `exception`, where AArch64's differs from the other architectures'.
 pub fn exception_signal(task: &mut impl UserThread, exception: Exception) -> Option<FaultSignal> {

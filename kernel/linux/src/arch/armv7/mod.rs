@@ -43,7 +43,8 @@ pub const ELF_MACHINE: u16 = object::elf::EM_ARM;
 pub type ElfHeader = object::elf::FileHeader32<object::NativeEndian>;
 
 pub const MMAP_OFFSET_UNIT: u64 = 4096;
-pub const ARCH_MAP_FLAGS: u32 = 0;
+/// There is no `MAP_32BIT` here.
+pub const MAP_LOW: u32 = 0;
 
 /// The 64-bit argument that follows `index` others. It takes a pair of registers, of which the
 /// first is even.

@@ -19,8 +19,8 @@ pub const PLATFORM: &str = MACHINE;
 pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
 pub type ElfHeader = object::elf::FileHeader64<object::NativeEndian>;
 
-/// The flags of `mmap` that only this architecture has. None is supported.
-pub const ARCH_MAP_FLAGS: u32 = MAP_32BIT;
+/// The flag of `mmap` that asks for addresses below 2 GiB.
+pub const MAP_LOW: u32 = MAP_32BIT;
 
 /// The signal for `exception`, where x86-64's differs from the other architectures'.
 pub fn exception_signal(task: &mut impl UserThread, exception: Exception) -> Option<FaultSignal> {

@@ -3,17 +3,23 @@
 use linux_raw_sys::general::*;
 use pagoda_core::{Kernel, Object, frames, vm};
 use pagoda_hal::{PAGE_SIZE, Rights, VirtAddr, VirtRange};
-use pagoda_vm::{Error, Mapping, Placement, Role};
+use pagoda_vm::{Backing, Error, Mapping, Placement, Role};
 
 use super::pages;
 use super::residence::{check_new, lock_new};
+use crate::arch::MAP_LOW;
+use crate::caller::Killable;
 use crate::errno::{Errno, Result};
 use crate::memory::mappings;
 use crate::task::Task;
 use crate::task::fault::populate;
 use crate::unsupported::unsupported;
 
-const UNSUPPORTED_FLAGS: u32 = MAP_HUGETLB | MAP_GROWSDOWN | crate::arch::ARCH_MAP_FLAGS;
+/// Where `MAP_32BIT` puts a mapping: in the second GiB, as on Linux.
+const LOW_ADDRESSES: VirtRange = VirtRange::new(VirtAddr(1 << 30), 1 << 30);
+
+/// The flags that [`map_unusually`] deals with, so that other calls test for all of them at once.
+const UNUSUAL_FLAGS: u32 = MAP_HUGETLB | MAP_GROWSDOWN | MAP_LOW;
 /// Flags that are served, or that ask for nothing here.
 const KNOWN_FLAGS: u32 = MAP_TYPE
     | MAP_FIXED
@@ -24,6 +30,8 @@ const KNOWN_FLAGS: u32 = MAP_TYPE
     | MAP_NORESERVE
     | MAP_NONBLOCK
     | MAP_STACK
+    | MAP_GROWSDOWN
+    | MAP_LOW
     | MAP_DENYWRITE
     | MAP_EXECUTABLE;
 
@@ -77,10 +85,6 @@ pub fn mmap(
         MAP_SHARED_VALIDATE if file.is_some() => return Err(Errno::EOPNOTSUPP),
         _ => return Err(Errno::EINVAL),
     };
-    if flags & UNSUPPORTED_FLAGS != 0 {
-        // Gap in mmap: no `MAP_HUGETLB`, `MAP_GROWSDOWN` or `MAP_32BIT`.
-        return Err(unsupported(task, "mmap:flags", Errno::EINVAL));
-    }
     let len = pages(VirtAddr(0), len, Errno::ENOMEM)?.len();
     let rights = Rights::from_bits_truncate(protection as u8);
 
@@ -111,14 +115,12 @@ pub fn mmap(
         (None, false) => Mapping::anonymous(rights),
     };
 
-    let start = task
-        .space
-        .map(
-            placement(address, flags),
-            len,
-            Mapping { max_rights, write_access, no_reserve, ..mapping },
-        )
-        .map_err(placement_error)?;
+    let mapping = Mapping { max_rights, write_access, no_reserve, ..mapping };
+    let start = if flags & UNUSUAL_FLAGS == 0 {
+        task.space.map(placement(address, flags), len, mapping).map_err(placement_error)?
+    } else {
+        map_unusually(task, placement(address, flags), len, flags, mapping)?
+    };
     if flags & (MAP_POPULATE | MAP_NONBLOCK) == MAP_POPULATE {
         let access =
             if rights.contains(Rights::WRITE) && !shared { Rights::WRITE } else { Rights::READ };
@@ -127,6 +129,54 @@ pub fn mmap(
     }
     lock_new(task, VirtRange::new(start, len), flags & MAP_LOCKED != 0);
     Ok(start.0)
+}
+
+/// Adds a mapping for a call that has some of [`UNUSUAL_FLAGS`], and returns its address.
+#[cold]
+fn map_unusually(
+    task: &Task,
+    placement: Placement,
+    len: usize,
+    flags: u32,
+    mut mapping: Mapping<Kernel>,
+) -> Result<VirtAddr> {
+    if flags & MAP_HUGETLB != 0 {
+        // Gap in mmap: no `MAP_HUGETLB`.
+        return Err(unsupported(task, "mmap:MAP_HUGETLB", Errno::EINVAL));
+    }
+    if flags & MAP_GROWSDOWN != 0 {
+        if !matches!(mapping.backing, Backing::Anonymous) {
+            return Err(Errno::EINVAL);
+        }
+        mapping.role = Role::GrowsDown;
+        task.space.keep_guard_gaps();
+    }
+    match placement {
+        _ if flags & UNUSUAL_FLAGS == MAP_GROWSDOWN => {}
+        Placement::Anywhere => return map_low(task, None, len, &mapping),
+        Placement::Hint(hint) => return map_low(task, Some(hint), len, &mapping),
+        Placement::Replace(_) | Placement::Exactly(_) => {}
+    }
+    task.space.map(placement, len, mapping).map_err(placement_error)
+}
+
+/// Adds a mapping for `MAP_32BIT`: at `hint` if that is low and free, or else in [`LOW_ADDRESSES`].
+fn map_low(
+    task: &Task,
+    hint: Option<VirtAddr>,
+    len: usize,
+    mapping: &Mapping<Kernel>,
+) -> Result<VirtAddr> {
+    let mut hint = hint.filter(|hint| hint.0.saturating_add(len) <= LOW_ADDRESSES.end.0);
+    loop {
+        let start = hint.take().or_else(|| task.space.find_free(LOW_ADDRESSES, len));
+        match task.space.map(Placement::Exactly(start.ok_or(Errno::ENOMEM)?), len, mapping.clone())
+        {
+            // The hint cannot be had, or another thread has just taken what the search found.
+            Err(Error::Occupied | Error::Denied) => task.preempt_killable()?,
+            outcome => return Ok(outcome?),
+        }
+    }
 }
 
 fn shared_anonymous(len: usize, rights: Rights) -> Result<Mapping<Kernel>> {
@@ -165,7 +215,7 @@ pub fn mprotect(task: &Task, address: VirtAddr, len: usize, protection: u32) -> 
             // The change reaches the stack's lowest page, from which later ones take their rights.
             let first = task.space.mapping_from(address).filter(|it| it.0.start < range.end);
             let (whole, mapping) = first.ok_or(Errno::ENOMEM)?;
-            if mapping.role != Role::Stack {
+            if !mapping.role.is_stack() {
                 return Err(Errno::EINVAL);
             }
             range.start = whole.start;
