@@ -2,6 +2,8 @@
 #include "check.h"
 #include <dirent.h>
 #include <stdarg.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
@@ -284,6 +286,30 @@ static void interrupts_are_counted(void) {
     CHECK(field(load("/proc/stat"), "intr ") >= all + 5);
 }
 
+static void what_is_missing_is_named(void) {
+    NEEDS(is_pagoda());
+    int file = memfd_create("plain", 0), terminal = open("/dev/ptmx", O_RDWR), value = 1;
+    long before = field(load("/proc/vmstat"), "syscall_unsupported ");
+    CHECK(!isatty(file) && access("/proc/4194303/stat", F_OK) && access("/proc/self/fd/999", F_OK) && access("/tmp/absent", F_OK));
+    CHECK(field(load("/proc/vmstat"), "syscall_unsupported ") == before);
+    FAILS(ioctl(file, FIOQSIZE, text), ENOTTY);
+    FAILS(ioctl(file, 0x1234), ENOTTY);
+    FAILS(ioctl(terminal, 0x1234), ENOTTY);
+    FAILS(setsockopt(socket(AF_INET, SOCK_STREAM, 0), SOL_SOCKET, SO_MARK, &value, sizeof value), ENOPROTOOPT);
+    FAILS(open(path_of("/proc/self/task/%d/absent", getpid()), O_RDONLY), ENOENT);
+    FAILS(openat(open("/sys", O_RDONLY), "no such//thing\n", O_RDONLY), ENOENT);
+    FAILS(access("/sys/devices/system/cpu/cpu0/absent", F_OK), ENOENT);
+    char *list = load("/proc/unsupported");
+    CHECK(field(list, "ioctl:request=FIOQSIZE ") == 1 && field(list, "ioctl:request=0x1234 ") == 2);
+    CHECK(field(list, "socket:option=SO_MARK ") == 1 && field(list, "/proc/N/task/N/absent ") == 1);
+    CHECK(field(list, "/sys/no?such/thing? ") == 1 && field(list, "/sys/devices/system/cpu/cpuN/absent ") == 1);
+
+    /* No flood of one kind keeps another from being named. */
+    for (int i = 0; i < 1000; i++) CHECK(ioctl(file, 0x10000 + i * 0x10000) && access(path_of("/proc/x%d-%080d", i, 0), F_OK));
+    FAILS(open("/tmp", O_TMPFILE | O_RDWR, 0600), EOPNOTSUPP);
+    CHECK(field(load("/proc/unsupported"), "open:O_TMPFILE ") && field(list, "ioctl:request ") > 900 && field(list, "other ") > 900);
+}
+
 static const struct test_case cases[] = {
     CASE(threads_have_directories),
     CASE(smaps_counts_pages_by_kind),
@@ -294,6 +320,7 @@ static const struct test_case cases[] = {
     CASE(sys_states_the_kernels_limits),
     CASE(cpus_have_a_topology),
     CASE(interrupts_are_counted),
+    CASE(what_is_missing_is_named),
 };
 
 int main(int argc, char **argv) {

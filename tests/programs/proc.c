@@ -181,7 +181,7 @@ static void counters(void) {
     memset(map(100, ANON), 1, 100 * PAGE);
     CHECK(field("/proc/self/vmstat", "fault_anonymous ") >= own + 100);
     FAILS(fcntl(0, F_SETLEASE, F_RDLCK), EINVAL);
-    CHECK(field("/proc/vmstat", "syscall_unsupported ") == all + 1 && field("/proc/unsupported", "fcntl:command ") > 0);
+    CHECK(field("/proc/vmstat", "syscall_unsupported ") == all + 1 && field("/proc/unsupported", "fcntl:command=F_SETLEASE ") > 0);
 }
 
 static void settings(void) {

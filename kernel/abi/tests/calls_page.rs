@@ -2,7 +2,7 @@
 //! rewrites it.
 //!
 //! A call is served if a `match` arm names its number. A comment `// Gap in CALL, CALL: text.`
-//! says what it lacks, and one must come shortly before each use of `unsupported`.
+//! says what it lacks, and one must come shortly before each use of `unsupported` or `unknown`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -17,6 +17,7 @@ This page is generated from `kernel/linux`: run `UPDATE_DOCS=1 cargo test -p pag
 
 These are the Linux calls that Pagoda serves. Any other returns `ENOSYS`. `--stats` lists those
 that a program tried, and the missing flags that it asked for, under the names in the last column.
+After `=` comes the value's name, or else its number. A missing file of `/proc` or `/sys` is listed by its path.
 A call's older and narrower forms have its gaps too; ARMv7's 32-bit IDs, 64-bit offsets and 64-bit
 times are served under the same names. [linux.md](linux.md) and [files.md](files.md) give the limits,
 and the differences that belong to no one call.
@@ -70,8 +71,9 @@ fn read(path: &Path, calls: &mut BTreeMap<String, Call>) {
                 .for_each(|name| calls.entry(name.into()).or_default().gaps.push(text.clone()));
             gap = Some((at, names));
         }
-        if let Some((_, rest)) = line.split_once("unsupported(task, \"") {
-            let label = rest.split('"').next().unwrap();
+        for (call, suffix) in [("unsupported(task, \"", ""), ("unknown(task, \"", "=…")] {
+            let Some((_, rest)) = line.split_once(call) else { continue };
+            let label = rest.split('"').next().unwrap().to_owned() + suffix;
             let Some((_, names)) = gap.filter(|gap| at - gap.0 < 12) else {
                 panic!("{label} in {} has no `// Gap in` comment", path.display())
             };

@@ -10,7 +10,7 @@ use crate::futex::robust::Head;
 use crate::futex::{Key, operate, requeue, wait, wake_waiters};
 use crate::process::clock::Clock;
 use crate::task::Task;
-use crate::unsupported::unsupported;
+use crate::unsupported::{unknown, unsupported};
 use crate::user::UserAccess;
 
 /// As on Linux, a relative wait may last this many nanoseconds longer. Without that, a very short
@@ -32,7 +32,7 @@ pub fn futex(task: &mut Task, arguments: [usize; 6]) -> Result<usize> {
         FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET if third_value == 0 => return Err(Errno::EINVAL),
         FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET => third_value,
         // Gap in futex: no priority inheritance.
-        _ => return Err(unsupported(task, "futex:operation", Errno::ENOSYS)),
+        _ => return Err(unknown(task, "futex:operation", command, Errno::ENOSYS)),
     };
     let key = Key::of(task, address, private)?;
     // Linux wakes one waiter when asked for none.

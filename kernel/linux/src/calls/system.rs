@@ -15,7 +15,7 @@ use crate::process::table::TABLE;
 use crate::process::{INIT, Name};
 use crate::task::Task;
 use crate::time::uptime;
-use crate::unsupported::unsupported;
+use crate::unsupported::{unknown, unsupported};
 use crate::user::UserAccess;
 use crate::version::{RELEASE, VERSION};
 use crate::{arch, random, vfs};
@@ -85,7 +85,7 @@ pub fn prctl(task: &mut Task, option: u32, address: VirtAddr) -> Result<usize> {
         }
         _ if option as usize == PR_ZYGOTE_ON_EXEC => task.zygote_on_exec = true,
         // Gap in prctl: only thread names, and Pagoda's own `PR_ZYGOTE_ON_EXEC`.
-        _ => return Err(unsupported(task, "prctl:option", Errno::EINVAL)),
+        _ => return Err(unknown(task, "prctl:option", option, Errno::EINVAL)),
     }
     Ok(0)
 }

@@ -13,7 +13,7 @@ use crate::process;
 use crate::process::Family;
 use crate::process::table::{TABLE, signal_group};
 use crate::signal::{Disposition, Signal};
-use crate::unsupported::unsupported;
+use crate::unsupported::{is_terminal_request, unknown};
 use crate::user::UserAccess;
 use crate::vfs::open_file::ANY_EVENT;
 
@@ -126,10 +126,12 @@ impl Terminal {
                 self.state.lock().foreground = group;
             }
             TIOCGPGRP | TIOCGSID | TIOCSPGRP => return Err(Errno::ENOTTY),
+            // The caller counts what is not a terminal's to answer.
+            _ if !is_terminal_request(request) => return Err(Errno::ENOTTY),
             // Gap in ioctl: a terminal has no `SIGTTOU` or `TIOCNOTTY`, and sends no `SIGHUP` when
             // its session's leader ends. `TOSTOP`, `ECHOPRT`, `EXTPROC`, `PARMRK`, `IUCLC` and
             // `OLCUC` stay off.
-            _ => return Err(unsupported(task, "ioctl:terminal", Errno::ENOTTY)),
+            _ => return Err(unknown(task, "ioctl:request", request, Errno::ENOTTY)),
         }
         self.waker.wake(ANY_EVENT);
         Ok(())

@@ -14,6 +14,7 @@ use crate::caller::Caller;
 use crate::credentials::Credentials;
 use crate::errno::{Errno, Result};
 use crate::fallible::{concat, try_arc};
+use crate::unsupported::missing_file;
 
 const MAX_SYMLINKS: u32 = 40;
 
@@ -127,6 +128,12 @@ pub fn walk(
             !is_last || last == LastLink::Follow || (last == LastLink::Inspect && end < path.len());
         let mut found = directory.lookup(&path[start..end])?;
         directory.check_permission(&who, X_OK)?;
+        if found.is_none()
+            && directory.file_system == FileSystem::Kernel
+            && let Some(caller) = caller
+        {
+            missing_file(caller, &directory.path().unwrap_or_default(), &path[start..]);
+        }
         if follow && let Some(Content::LinkTo(file)) = found.as_ref().map(|link| &link.content) {
             found = file.upgrade();
         }

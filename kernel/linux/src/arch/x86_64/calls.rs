@@ -12,7 +12,7 @@ use crate::calls::timers::interval_timer;
 use crate::errno::{Errno, Result};
 use crate::process::timers::{Schedule, reschedule};
 use crate::task::Task;
-use crate::unsupported::unsupported;
+use crate::unsupported::unknown;
 use crate::user::{USER_END, UserAccess};
 
 const ARCH_GET_FS: u32 = 0x1003;
@@ -44,7 +44,7 @@ fn arch_prctl(task: &mut Task, code: u32, address: VirtAddr) -> Result<usize> {
         ARCH_SET_FS => Native::set_thread_pointer(address),
         ARCH_GET_FS => task.write(address, &Native::thread_pointer().0)?,
         // Gap in arch_prctl: only the FS base.
-        _ => return Err(unsupported(task, "arch_prctl:code", Errno::EINVAL)),
+        _ => return Err(unknown(task, "arch_prctl:code", code, Errno::EINVAL)),
     }
     Ok(0)
 }

@@ -13,7 +13,7 @@ use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::flags::check_flags;
 use crate::task::Task;
-use crate::unsupported::unsupported;
+use crate::unsupported::{is_terminal_request, unknown, unsupported};
 use crate::user::UserAccess;
 use crate::vfs::inode::Content;
 use crate::vfs::pipe;
@@ -85,7 +85,7 @@ pub fn fcntl(task: &mut Task, fd: usize, command: u32, word: usize) -> Result<us
         F_GETLK..=F_SETLKW => locks::lock_range::<isize>(task, fd, command, VirtAddr(word)),
         F_OFD_GETLK..=F_OFD_SETLKW => locks::lock_range::<i64>(task, fd, command, VirtAddr(word)),
         // Gap in fcntl: no seals, leases, owners or `F_SETPIPE_SZ`.
-        _ => Err(unsupported(task, "fcntl:command", Errno::EINVAL)),
+        _ => Err(unknown(task, "fcntl:command", command, Errno::EINVAL)),
     }
 }
 
@@ -107,7 +107,17 @@ pub fn ioctl(task: &mut Task, fd: usize, request: u32, argument: usize) -> Resul
             };
             task.write(VirtAddr(argument), &unread)?;
         }
-        _ => file.stream().ok_or(Errno::ENOTTY)?.control(task, request, argument)?,
+        _ => match file
+            .stream()
+            .ok_or(Errno::ENOTTY)
+            .and_then(|it| it.control(task, request, argument))
+        {
+            Err(Errno::ENOTTY) if !is_terminal_request(request) => {
+                // Gap in ioctl: no requests about file systems, disks or network interfaces.
+                return Err(unknown(task, "ioctl:request", request, Errno::ENOTTY));
+            }
+            outcome => outcome?,
+        },
     }
     Ok(0)
 }

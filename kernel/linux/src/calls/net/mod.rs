@@ -13,7 +13,7 @@ use crate::flags::{bits_if, check_flags};
 use crate::net::address::Address;
 use crate::net::{Socket, SocketEnd, State};
 use crate::task::Task;
-use crate::unsupported::unsupported;
+use crate::unsupported::{unknown, unsupported};
 use crate::vfs::inode::Content;
 use crate::vfs::open_file::{OpenFile, READY_TO_READ};
 
@@ -50,7 +50,7 @@ fn new_socket(task: &Task, [family, kind, protocol]: [u32; 3]) -> Result<Socket>
     let own_protocol = match family {
         AF_UNIX => AF_UNIX,
         AF_INET => IPPROTO_TCP as u32,
-        _ => return Err(unsupported(task, "socket:family", Errno::EAFNOSUPPORT)),
+        _ => return Err(unknown(task, "socket:family", family, Errno::EAFNOSUPPORT)),
     };
     if kind & TYPE_MASK != SOCK_STREAM {
         return Err(unsupported(task, "socket:type", Errno::ESOCKTNOSUPPORT));

@@ -11,7 +11,7 @@ use crate::net::options::STORED_OPTIONS;
 use crate::net::receive_queue::CAPACITY;
 use crate::task::Task;
 use crate::time::Timeval;
-use crate::unsupported::unsupported;
+use crate::unsupported::unknown;
 use crate::user::UserAccess;
 
 fn stored_option(task: &Task, socket: &SocketFile, option: [u32; 2]) -> Result<usize> {
@@ -21,7 +21,12 @@ fn stored_option(task: &Task, socket: &SocketFile, option: [u32; 2]) -> Result<u
     // Gap in setsockopt, getsockopt: only time-outs, `SO_LINGER`, `SO_ERROR`, the socket's kind and
     // hints such as `TCP_NODELAY`. Buffers stay at 256 KiB.
     let known = STORED_OPTIONS.iter().position(|stored_option| stored_option.option == option);
-    known.ok_or_else(|| unsupported(task, "socket:option", Errno::ENOPROTOOPT))
+    known.ok_or_else(|| match option {
+        [SOL_SOCKET, name] => unknown(task, "socket:option", name, Errno::ENOPROTOOPT),
+        [SOL_TCP, name] => unknown(task, "socket:tcp-option", name, Errno::ENOPROTOOPT),
+        [SOL_IP, name] => unknown(task, "socket:ip-option", name, Errno::ENOPROTOOPT),
+        [level, _] => unknown(task, "socket:level", level, Errno::ENOPROTOOPT),
+    })
 }
 
 pub fn set(task: &mut Task, fd: usize, option: [u32; 2], from: usize, len: i32) -> Result<usize> {

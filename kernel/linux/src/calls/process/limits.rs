@@ -9,7 +9,7 @@ use crate::errno::{Errno, Result};
 use crate::process;
 use crate::process::limits::{Limit, UNLIMITED, ceiling};
 use crate::task::Task;
-use crate::unsupported::unsupported;
+use crate::unsupported::unknown;
 use crate::user::UserAccess;
 
 /// The limits that can be changed, because the kernel enforces them. No core is ever dumped, which
@@ -74,7 +74,7 @@ fn exchange(task: &Task, pid: Pid, resource: u32, new: Option<Limit>) -> Result<
         Some(new) if new != previous && !ENFORCED.contains(&resource) => {
             // Gap in prlimit64, setrlimit: the limits on resident size, locks, queued signals,
             // message queues and real-time scheduling cannot change, nor can `RLIMIT_NICE`.
-            return Err(unsupported(task, "setrlimit:resource", Errno::EINVAL));
+            return Err(unknown(task, "setrlimit:resource", resource, Errno::EINVAL));
         }
         _ => *limit = new.unwrap_or(previous),
     }
