@@ -52,9 +52,10 @@ pub fn add(suite: &mut Suite) {
         ran.complains_of("worker pressure, process").complains_of("has stopped making progress");
     });
     suite.on_x86("soak::lengthy::notices::an_idle_mechanism", || {
-        // The other workers cannot fill this much memory.
+        // The other workers cannot fill this much memory. They page out anonymous memory on
+        // purpose, but only a shortage evicts a file.
         let ran = pagoda("soak --mem 256M --seconds 0 --patience 10 --sabotage idle").exits(1);
-        ran.complains_of("these counters did not move").complains_of("swap_evicted");
+        ran.complains_of("these counters did not move").complains_of("swap_file_evicted");
     });
     suite.on_x86("soak::lengthy::notices::a_leak", || {
         soak("--seconds 0 --set self_test=leak").exits(1).complains_of("the kernel leaked");

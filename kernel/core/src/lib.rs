@@ -20,6 +20,7 @@ pub mod accounting;
 pub mod barrier;
 pub mod boot_archive;
 pub mod handle;
+pub mod interrupts;
 pub mod ipc;
 pub mod load;
 pub mod machine;

@@ -54,7 +54,7 @@ pub fn run_init(
     archive: BootArchive,
 ) -> core::result::Result<(), StartError> {
     random::seed(boot.seed);
-    vfs::mount_root(archive, proc::mount).map_err(StartError::Archive)?;
+    vfs::mount_root(archive, &|root| proc::mount(root, boot.cpus)).map_err(StartError::Archive)?;
     spawn().map_err(StartError::Init)?;
     let status = INIT_ENDED.wait_until(None, || TABLE.lock().entry(INIT).ended);
     if let Some(error) = *FAILURE.lock() {
@@ -94,7 +94,7 @@ fn spawn() -> Result<()> {
     let mut table = TABLE.lock();
     let pid = table.allocate_id(1)?;
     let member = Member::new(thread.clone(), Name::default(), SigSet::EMPTY);
-    let image = Image { space: space.clone(), program };
+    let image = Image { space: space.clone(), program, is_borrowed: false };
     let process =
         Process::new(pid, ThreadGroup::new(pid, member, Actions::new()), image, Limits::default());
     let family = Family { parent: 0, process_group: pid, session: pid };

@@ -34,6 +34,7 @@ pub mod ram_file;
 mod seals;
 pub mod seq_file;
 pub mod signalfd;
+pub mod size_limit;
 pub mod stat;
 pub mod table;
 pub mod timerfd;

@@ -16,10 +16,14 @@ mod edit;
 mod fault;
 mod fork;
 mod inspect;
+mod limits;
 mod map;
 mod mapping;
+mod page_usage;
+mod placement;
 mod protect;
 mod range_map;
+mod read;
 mod remap;
 mod residence;
 mod resident_set;
@@ -42,9 +46,13 @@ pub(crate) use edit::{Intent, LockedSpace, Scope};
 pub use fault::FaultError;
 pub(crate) use fault::{Fault, Filled, Progress};
 pub use inspect::{Peaks, TableFacts, Usage};
+use limits::Allowance;
+pub use limits::SizeLimits;
 pub use map::{LOWEST_ADDRESS, Placement};
 pub use mapping::{Backing, MAX_MAPPINGS, Mapping, OnFork, Role};
 pub(crate) use mapping::{Mappings, with_implied_read};
+pub use page_usage::PageUsage;
+pub use placement::GUARD_GAP;
 pub use remap::Relocation;
 pub(crate) use resident_set::ResidentSet;
 
@@ -67,6 +75,8 @@ pub(crate) struct Layout<M: Machine> {
     pub heap: VirtRange,
     /// How many bytes at the top of memory the address search leaves to the main stack.
     pub stack_area: usize,
+    /// True once the address search has to look out for mappings that grow down.
+    keeps_guard_gaps: bool,
     pub mechanisms: LayoutState<M>,
     /// The addresses of the leaf table that an unmap last left without mappings. That table is
     /// kept, since a program that maps and unmaps in a loop would otherwise allocate and free one
@@ -74,6 +84,8 @@ pub(crate) struct Layout<M: Machine> {
     spare_table: Option<VirtRange>,
     /// The most bytes that were mapped before any edit so far.
     peak_mapped: usize,
+    /// `None` if nothing limits the size of the mappings.
+    allowance: Option<Allowance>,
 }
 
 impl<M: Machine> Space<M> {
@@ -91,9 +103,11 @@ impl<M: Machine> Space<M> {
             mappings: Mappings::new(),
             heap: VirtRange::default(),
             stack_area: map::LEAST_STACK_AREA,
+            keeps_guard_gaps: false,
             mechanisms: LayoutState::new(),
             spare_table: None,
             peak_mapped: 0,
+            allowance: None,
         };
         let mechanisms = SpaceState::new(context.id, parent.map(|parent| &parent.mechanisms));
         Ok(Self { context, layout: LayoutLock::new(layout), mechanisms })

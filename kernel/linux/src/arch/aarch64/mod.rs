@@ -20,7 +20,8 @@ pub type ElfHeader = object::elf::FileHeader64<object::NativeEndian>;
 /// How many 64-bit words each time of `struct semid64_ds` takes, with its padding.
 pub const SEMAPHORE_TIME_WORDS: usize = 1;
 
-pub const ARCH_MAP_FLAGS: u32 = 0;
+/// There is no `MAP_32BIT` here.
+pub const MAP_LOW: u32 = 0;
 
 /// The signal for `exception`, where AArch64's differs from the other architectures'.
 pub fn exception_signal(task: &mut impl UserThread, exception: Exception) -> Option<FaultSignal> {

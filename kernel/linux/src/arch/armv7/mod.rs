@@ -46,7 +46,8 @@ pub type ElfHeader = object::elf::FileHeader32<object::NativeEndian>;
 pub const SEMAPHORE_TIME_WORDS: usize = 1;
 
 pub const MMAP_OFFSET_UNIT: u64 = 4096;
-pub const ARCH_MAP_FLAGS: u32 = 0;
+/// There is no `MAP_32BIT` here.
+pub const MAP_LOW: u32 = 0;
 
 /// The flag with which `shmctl` and `semctl` ask for today's records.
 pub const IPC_64: u32 = 0x100;

@@ -1,5 +1,6 @@
 //! Linux on x86-64: its own calls, and what it tells a new program.
 
+mod cpuinfo;
 mod signal_frame;
 mod stat;
 
@@ -7,6 +8,7 @@ use linux_raw_sys::general::*;
 use pagoda_core::Native;
 use pagoda_hal::{Exception, Threads, VirtAddr};
 
+pub use self::cpuinfo::describe_cpu;
 pub use self::signal_frame::{RED_ZONE, SIGNAL_FRAME_BYTES, pop_signal_frame, write_signal_frame};
 pub use self::stat::Stat;
 use super::{FaultSignal, Registers, UserThread};
@@ -20,8 +22,8 @@ pub type ElfHeader = object::elf::FileHeader64<object::NativeEndian>;
 /// How many 64-bit words each time of `struct semid64_ds` takes, with its padding.
 pub const SEMAPHORE_TIME_WORDS: usize = 2;
 
-/// The flags of `mmap` that only this architecture has. None is supported.
-pub const ARCH_MAP_FLAGS: u32 = MAP_32BIT;
+/// The flag of `mmap` that asks for addresses below 2 GiB.
+pub const MAP_LOW: u32 = MAP_32BIT;
 
 /// The signal for `exception`, where x86-64's differs from the other architectures'.
 pub fn exception_signal(task: &mut impl UserThread, exception: Exception) -> Option<FaultSignal> {

@@ -11,13 +11,13 @@ use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::flags::check_flags;
 use crate::task::Task;
-use crate::unsupported::unsupported;
+use crate::unsupported::{is_terminal_request, unknown, unsupported};
 use crate::user::UserAccess;
 use crate::vfs::inode::Content;
 use crate::vfs::open_file::OpenFile;
 use crate::vfs::pipe::{MAX_CAPACITY, Pipe};
 use crate::vfs::ram_file::RamFile;
-use crate::vfs::table::{Descriptor, index};
+use crate::vfs::table::{Descriptor, index, paced};
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
 const CLOSE_RANGE_CLOEXEC: u32 = 4;
@@ -31,7 +31,7 @@ pub fn close_range(task: &mut Task, first: usize, last: usize, flags: u32) -> Re
     if flags & CLOSE_RANGE_UNSHARE != 0 && task.files.is_shared() {
         task.set_files(task.files.duplicate()?);
     }
-    for fd in index(first)..task.files.used().end.min(index(last).saturating_add(1)) {
+    for fd in paced(index(first)..task.files.used().end.min(index(last).saturating_add(1))) {
         let _open = match flags & CLOSE_RANGE_CLOEXEC {
             0 => task.files.close(fd),
             _ => task.files.set_close_on_exec(fd, true),
@@ -97,7 +97,7 @@ pub fn fcntl(task: &mut Task, fd: usize, command: u32, word: usize) -> Result<us
         F_GETLK..=F_SETLKW => locks::lock_range::<isize>(task, fd, command, VirtAddr(word)),
         F_OFD_GETLK..=F_OFD_SETLKW => locks::lock_range::<i64>(task, fd, command, VirtAddr(word)),
         // Gap in fcntl: no leases or `F_SETSIG`.
-        _ => Err(unsupported(task, "fcntl:command", Errno::EINVAL)),
+        _ => Err(unknown(task, "fcntl:command", command, Errno::EINVAL)),
     }
 }
 
@@ -164,7 +164,17 @@ pub fn ioctl(task: &mut Task, fd: usize, request: u32, argument: usize) -> Resul
             };
             task.write(VirtAddr(argument), &unread)?;
         }
-        _ => file.stream().ok_or(Errno::ENOTTY)?.control(task, request, argument)?,
+        _ => match file
+            .stream()
+            .ok_or(Errno::ENOTTY)
+            .and_then(|it| it.control(task, request, argument))
+        {
+            Err(Errno::ENOTTY) if !is_terminal_request(request) => {
+                // Gap in ioctl: no requests about file systems, disks or network interfaces.
+                return Err(unknown(task, "ioctl:request", request, Errno::ENOTTY));
+            }
+            outcome => outcome?,
+        },
     }
     Ok(0)
 }

@@ -12,7 +12,7 @@ use crate::memory::mappings;
 use crate::mutex::Mutex;
 use crate::task::Task;
 use crate::task::fault::populate;
-use crate::unsupported::unsupported;
+use crate::unsupported::unknown;
 
 enum Advice {
     /// Describes the program's plans, and so asks for nothing.
@@ -46,7 +46,7 @@ pub fn madvise(task: &mut Task, address: VirtAddr, len: usize, advice: u32) -> R
         MADV_WIPEONFORK => Advice::OnFork(Some(OnFork::Inherit), OnFork::Wipe),
         MADV_KEEPONFORK => Advice::OnFork(Some(OnFork::Wipe), OnFork::Inherit),
         // Gap in madvise: no guards, poisoning, merging or huge pages.
-        _ => return Err(unsupported(task, "madvise:advice", Errno::EINVAL)),
+        _ => return Err(unknown(task, "madvise:advice", advice, Errno::EINVAL)),
     };
     len.checked_next_multiple_of(PAGE_SIZE)
         .and_then(|len| address.0.checked_add(len))

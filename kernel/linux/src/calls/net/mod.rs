@@ -14,7 +14,7 @@ use crate::flags::{bits_if, check_flags};
 use crate::net::address::Address;
 use crate::net::{Socket, SocketEnd, State};
 use crate::task::Task;
-use crate::unsupported::unsupported;
+use crate::unsupported::{unknown, unsupported};
 use crate::vfs::inode::Content;
 use crate::vfs::open_file::{OpenFile, READY_TO_READ};
 
@@ -56,7 +56,7 @@ fn new_socket(task: &Task, [family, kind, protocol]: [u32; 3]) -> Result<Socket>
         (AF_UNIX | AF_INET, _) => {
             return Err(unsupported(task, "socket:type", Errno::ESOCKTNOSUPPORT));
         }
-        _ => return Err(unsupported(task, "socket:family", Errno::EAFNOSUPPORT)),
+        _ => return Err(unknown(task, "socket:family", family, Errno::EAFNOSUPPORT)),
     };
     if protocol != 0 && protocol != own_protocol {
         return Err(Errno::EPROTONOSUPPORT);
