@@ -215,6 +215,10 @@ static void each_thread_has_a_nice_value(void) {
     pid_t child = CHILD(pause());
     CHECK(getpriority(PRIO_PROCESS, child) == -20 && !setpriority(PRIO_PGRP, 0, 5) && getpriority(PRIO_PROCESS, 0) == 5);
     CHECK(!setpriority(PRIO_PROCESS, child, 3) && getpriority(PRIO_PGRP, 0) == 3);
+    FILE *fields = fopen("/proc/self/stat", "r");
+    int priority, nice;
+    CHECK(fields && fscanf(fields, "%*d %*s %*c %*d %*d %*d %*d %*d %*u %*u %*u %*u %*u %*u %*u %*d %*d %d %d", &priority, &nice) == 2);
+    CHECK(priority == 25 && nice == 5 && !fclose(fields));
     FAILS(setpriority(PRIO_PROCESS, INT_MAX, 0), ESRCH);
     FAILS(setpriority(PRIO_USER, INT_MAX, 0), ESRCH);
     FAILS(setpriority(3, 0, 0), EINVAL);

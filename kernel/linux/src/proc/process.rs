@@ -72,6 +72,7 @@ struct Threads {
     /// The first thread counts even when it is a zombie.
     count: usize,
     last_cpu: usize,
+    nice: i8,
     pending: SigSet,
     shared_pending: SigSet,
     blocked: SigSet,
@@ -98,6 +99,7 @@ impl Threads {
             state: group.state(id),
             count: group.members.len() + usize::from(!group.members.contains_key(&process.pid)),
             last_cpu: member.map_or(group.last_cpu, |it| it.thread.last_cpu()),
+            nice: member.map_or(0, |it| it.thread.nice()),
             pending: member.map_or(SigSet::EMPTY, |it| it.pending.signals()),
             shared_pending: group.pending.signals(),
             blocked: member.map_or(SigSet::EMPTY, |it| it.blocked),
@@ -228,7 +230,8 @@ pub fn stat(
     }
     // 18 to 25: priority, nice, num_threads, itrealvalue (0 on Linux), starttime, vsize, rss,
     // rsslim.
-    write!(text, " 20 0 {} 0 {}", threads.count, clock_ticks(threads.started))?;
+    write!(text, " {} {}", 20 + threads.nice, threads.nice)?;
+    write!(text, " {} 0 {}", threads.count, clock_ticks(threads.started))?;
     write!(text, " {} {resident} {}", mapped * PAGE_SIZE, process.limit(RLIMIT_RSS))?;
     // 26 to 30: startcode, endcode, startstack, and kstkesp and kstkeip (0 on Linux).
     match addresses {

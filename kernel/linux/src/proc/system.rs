@@ -133,8 +133,8 @@ pub fn loadavg(text: &mut Text) -> Result<()> {
     writeln!(text, "{}/{tasks} {last_pid}", runnable_threads())
 }
 
-/// No thread is niced and no CPU runs a guest. Time in interrupts is system time, as on a Linux
-/// that does not count it apart, and a CPU that waits for swap is idle.
+/// A niced thread's time is ordinary user time, and no CPU runs a guest. Time in interrupts is system
+/// time, as on a Linux that does not count it apart, and a CPU that waits for swap is idle.
 pub fn stat(text: &mut Text) -> Result<()> {
     let times = |text: &mut Text, CpuUsage { busy, idle }| {
         let [user, system, idle] = [busy.user, busy.system, idle].map(clock_ticks);

@@ -13,6 +13,7 @@ use pagoda_vm::{Error, Quota};
 
 use super::buffers::Buffers;
 use super::inode::{Content, FileSystem, Inode};
+use super::size_limit::limit_write;
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
 use crate::fallible::concat;
@@ -92,6 +93,8 @@ impl RamFile {
         let _guard = self.writing.lock(buffers.task)?;
         if append {
             *offset = self.object.len();
+            // The caller has checked the limit, but another append may have moved the end since.
+            limit_write(buffers, *offset)?;
         }
         if *offset >= MAX_LEN {
             return Err(Errno::EFBIG);
