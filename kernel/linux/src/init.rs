@@ -85,6 +85,7 @@ fn spawn() -> Result<()> {
     let thread = new_thread.thread().clone();
     let program = Arc::new(Program {
         executable: Object::file(PATH)?.deny_writes().expect("a new object has no writer"),
+        is_readable: true,
         arguments: Vec::new(),
         addresses: Default::default(),
     });

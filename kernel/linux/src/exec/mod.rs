@@ -37,7 +37,7 @@ pub fn execute(
     if arguments.is_empty() {
         arguments.replace_first(&[b""])?;
     }
-    let executable = follow_scripts(task, path, &mut arguments, MAX_SCRIPTS)?;
+    let (executable, is_readable) = follow_scripts(task, path, &mut arguments, MAX_SCRIPTS)?;
     let space = Space::new()?;
     space.set_policy(task.space.policy());
     let stack_limit = task.process.limit(RLIMIT_STACK);
@@ -52,7 +52,7 @@ pub fn execute(
     }
     let program = elf::load_program(&space, &executable, task.zygote_on_exec)?;
     let interpreter = match &program.interpreter {
-        Some(path) => Some(elf::load_interpreter(&space, &*files::open_executable(task, path)?)?),
+        Some(path) => Some(elf::load_interpreter(&space, &files::open_executable(task, path)?.0)?),
         None => None,
     };
     let (strings, who) = ([&arguments, environment], task.credentials());
@@ -64,7 +64,8 @@ pub fn execute(
     // A shared descriptor table is copied, since its other users must not see descriptors close.
     let copy = task.files.is_shared().then(|| task.files.duplicate()).transpose()?;
     headroom()?;
-    let program = Arc::new(Program { executable, arguments: arguments.into_bytes(), addresses });
+    let program =
+        Arc::new(Program { executable, is_readable, arguments: arguments.into_bytes(), addresses });
 
     task.end_other_threads()?;
     // If only the threads that have just ended shared the table, the copy is not needed. Keeping
@@ -78,16 +79,17 @@ pub fn execute(
     Ok(())
 }
 
-/// Opens `path`, or the interpreter that its `#!` line names, which then leads the arguments.
+/// Opens `path`, or the interpreter that its `#!` line names, which then leads the arguments. It
+/// returns what [`files::open_executable`] does.
 fn follow_scripts(
     task: &mut Task,
     path: &[u8],
     arguments: &mut Strings,
     scripts_left: usize,
-) -> Result<WriteDenial> {
-    let file = files::open_executable(task, path)?;
+) -> Result<(WriteDenial, bool)> {
+    let (file, is_readable) = files::open_executable(task, path)?;
     let start = read_file(&file, 0, file.len().min(SCRIPT_LINE as u64) as usize)?;
-    let Some(rest) = start.strip_prefix(b"#!") else { return Ok(file) };
+    let Some(rest) = start.strip_prefix(b"#!") else { return Ok((file, is_readable)) };
     let line = rest.split(|byte| b"\n\0".contains(byte)).next().unwrap_or_default();
     let cut_short = line.len() + 2 == SCRIPT_LINE;
     let mut words = line.trim_ascii().splitn(2, |byte| b" \t".contains(byte));

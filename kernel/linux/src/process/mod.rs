@@ -74,6 +74,8 @@ pub struct Image {
 /// The program that a process runs. A child of `fork` shares its parent's.
 pub struct Program {
     pub executable: WriteDenial,
+    /// True if the user who ran the program was allowed to read its file too.
+    pub is_readable: bool,
     /// The program's arguments, each followed by a zero, as in `/proc/PID/cmdline`.
     pub arguments: Vec<u8>,
     pub addresses: Addresses,

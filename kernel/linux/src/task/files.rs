@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use linux_raw_sys::general::{AT_FDCWD, O_CLOEXEC, RLIMIT_NOFILE, X_OK};
+use linux_raw_sys::general::{AT_FDCWD, O_CLOEXEC, R_OK, RLIMIT_NOFILE, X_OK};
 use pagoda_core::WriteDenial;
 use pagoda_hal::VirtAddr;
 
@@ -73,14 +73,15 @@ pub fn locate(task: &Task, fd: usize, path: Vec<u8>, last: LastLink) -> Result<L
 }
 
 /// The contents of the program that `path` names, which nobody can write to for as long as the
-/// result lives. `ETXTBSY` if somebody can now.
-pub fn open_executable(task: &Task, path: &[u8]) -> Result<WriteDenial> {
+/// result lives, and whether the caller may read them. `ETXTBSY` if somebody can write to them now.
+pub fn open_executable(task: &Task, path: &[u8]) -> Result<(WriteDenial, bool)> {
     let inode = locate(task, CWD, concat(&[path])?, LastLink::Follow)?.existing()?;
     match &inode.content {
         Content::File(file) => {
             inode.check_permission(&task.credentials(), X_OK)?;
             inode.mark_accessed();
-            file.object.deny_writes().ok_or(Errno::ETXTBSY)
+            let is_readable = inode.check_permission(&task.credentials(), R_OK).is_ok();
+            Ok((file.object.deny_writes().ok_or(Errno::ETXTBSY)?, is_readable))
         }
         _ => Err(Errno::EACCES),
     }
