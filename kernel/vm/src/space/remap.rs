@@ -28,7 +28,8 @@ enum Source {
 
 impl<M: Machine> Space<M> {
     /// Makes `old` into `new_len` bytes with the same contents, and returns their address. The part
-    /// of `old` that is kept must lie in one mapping.
+    /// of `old` that is kept must lie in one mapping. What grows is left unlocked, for the caller to
+    /// lock within its limit.
     pub fn remap(
         &self,
         old: VirtRange,
@@ -62,7 +63,8 @@ impl<M: Machine> LockedSpace<'_, M> {
         relocation: Relocation,
     ) -> Result<VirtAddr> {
         let kept = VirtRange::new(old.start, old.len().min(new_len));
-        let mapping = self.movable_mapping(kept)?;
+        let mut mapping = self.movable_mapping(kept)?;
+        mapping.locked &= new_len <= old.len();
         let destination = match relocation {
             Relocation::To(start) => self.place(Placement::Replace(start), new_len)?,
             _ if new_len == old.len() => return Ok(old.start),

@@ -76,7 +76,12 @@ pub fn munlock(task: &Task, address: VirtAddr, len: usize) -> Result<usize> {
 
 fn set_all_locked(task: &Task, locked: bool) -> Result<usize> {
     for (range, _) in mappings(&task.space, EVERYTHING) {
-        match task.space.set_locked(range, locked) {
+        // Other threads can map more meanwhile, so each mapping is held to the limit.
+        let changed = match locked {
+            true => task.space.lock_within(range, task.locking_limit()),
+            false => task.space.set_locked(range, false),
+        };
+        match changed {
             // Another thread has just unmapped it.
             Ok(()) | Err(pagoda_vm::Error::Unmapped) => {}
             Err(error) => return Err(error.into()),
