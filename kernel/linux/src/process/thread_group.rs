@@ -215,11 +215,15 @@ impl ThreadGroup {
         if let Some(recipient) = recipient {
             recipient.thread.interrupt();
         }
-        match target {
-            Some(tid) => self.member(tid).pending.push(info)?,
-            None => self.pending.push(info)?,
+        let pending = match target {
+            Some(tid) => &mut self.member(tid).pending,
+            None => &mut self.pending,
+        };
+        let is_news = signal.is_real_time() || !pending.signals().contains(signal);
+        pending.push(info)?;
+        if is_news {
+            self.watchers.notify(signal);
         }
-        self.watchers.notify(signal);
         Ok(continued)
     }
 

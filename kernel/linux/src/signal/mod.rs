@@ -53,7 +53,7 @@ impl Signal {
     }
 
     /// True for a real-time signal, of which several can be pending at once.
-    fn is_real_time(self) -> bool {
+    pub fn is_real_time(self) -> bool {
         self.number() >= SIGRTMIN
     }
 }

@@ -7,7 +7,7 @@ use super::Signal;
 use crate::errno::{Errno, Result};
 
 /// How many watchers one process may have. It bounds the time that sending a signal takes.
-const MAX_WATCHERS: usize = 256;
+const MAX_WATCHERS: usize = 32;
 
 /// Something that waits for signals without being a thread.
 pub trait Watcher: Send + Sync {

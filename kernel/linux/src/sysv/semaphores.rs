@@ -34,6 +34,10 @@ const SEM_UNDO: u16 = 0x1000;
 
 /// Limits the memory of all sets together, since it outlives their creators.
 static QUOTA: Quota = Quota::new();
+
+/// A change can finish a set's sleepers one by one, and replay all the others' operations each time,
+/// under the set's lock. This bounds that work, and still lets 4,096 threads wait for one operation.
+const MAX_REPLAY_STEPS: usize = 1 << 24;
 /// Each byte is charged this many times over, which makes the limit a thirty-second of RAM.
 const WEIGHT: usize = 16;
 /// About what an array takes of the heap beside its items, with the records that lead to it.
@@ -218,6 +222,10 @@ impl SemaphoreSet {
         let progress = state.values.attempt(&operations, process);
         if let Progress::Finished(outcome) = progress {
             return outcome.map(|()| state.serve_sleepers());
+        }
+        let queued: usize = state.sleepers.values().map(|it| it.operations.len()).sum();
+        if (queued + operations.len()).saturating_mul(state.sleepers.len() + 1) > MAX_REPLAY_STEPS {
+            return Err(Errno::ENOMEM);
         }
         headroom()?;
         let ticket = state.sleepers.last_key_value().map_or(0, |(last, _)| last + 1);

@@ -173,9 +173,9 @@ impl FileTable {
         self.with(fd, |descriptor| pick(descriptor.file.handle()?))?.ok_or(Errno::EBADF)
     }
 
-    /// Every handle to one of Pagoda's own objects that the table holds.
+    /// Every handle to one of Pagoda's own objects that the table holds. This is a preemption point.
     pub fn handles(&self) -> impl Iterator<Item = Handle> {
-        self.used().filter_map(|fd| self.pick_handle(fd, |handle| Some(handle.clone())).ok())
+        paced(self.used()).filter_map(|fd| self.pick_handle(fd, |handle| Some(handle.clone())).ok())
     }
 
     /// Closes `fd`, or gives `EBADF` if it is not open.

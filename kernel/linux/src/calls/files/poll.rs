@@ -64,6 +64,9 @@ fn wait(
             let mut queues = Vec::new();
             queues.try_reserve_exact(watches.len())?;
             queues.extend(watches.iter().filter_map(Watch::stream).map(Stream::queue));
+            // A stream that is named many times must not get a waiter for each.
+            queues.sort_unstable_by_key(|queue| core::ptr::from_ref(*queue));
+            queues.dedup_by_key(|queue| core::ptr::from_ref(*queue));
             let ready = || watches.iter().any(|watch| watch.events(task) != 0).then_some(());
             match WaitQueue::wait_on_any(&queues, deadline, ready)? {
                 Ok(()) => {}
