@@ -131,6 +131,12 @@ impl Drop for OffsetGuard<'_> {
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
+        // A wake-up may be passing through this epoll to those that watch it. That must be over before
+        // it counts as closed, since links that would have made a loop through it are allowed then.
+        if let Some(waker) = self.as_epoll().and_then(Stream::waker) {
+            let watchers = core::mem::take(&mut *waker.interests.lock());
+            drop(watchers);
+        }
         if let Some(closed) = self.closed.get() {
             closed.store(true, Relaxed);
         }
