@@ -28,6 +28,8 @@ pub struct Owner {
     /// The `F_OWNER_*` that says whether `id` is a thread's, a process's or a process group's.
     pub kind: u32,
     pub id: Pid,
+    /// The uptime when it was chosen. Whoever has taken the ID since then is somebody else.
+    pub since: u64,
     /// The credentials of whoever chose the owner. They decide who may be signalled.
     pub sender: Credentials,
     /// Sends the signal. It comes from above, since this layer knows nothing of processes.

@@ -10,6 +10,7 @@ use crate::process::Process;
 use crate::process::table::{ProcessTable, TABLE};
 use crate::signal::{SigInfo, Signal};
 use crate::task::Task;
+use crate::time::uptime;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
 use crate::vfs::async_io::Owner;
@@ -28,8 +29,20 @@ pub fn set_async(task: &Task, file: &OpenFile, on: bool) -> Result<()> {
     }
 }
 
+/// True if the owner's ID is that of a process or a thread which started after the owner was chosen.
+fn is_reused(table: &ProcessTable, owner: &Owner) -> bool {
+    let started = table.find(owner.id).and_then(|process| match process.pid == owner.id {
+        true => Some(process.started),
+        false => process.thread_group.lock().members.get(&owner.id).map(|it| it.started),
+    });
+    started.is_some_and(|started| started > owner.since)
+}
+
 fn send_sigio(owner: &Owner) {
     let (mut table, mut last) = (TABLE.lock(), 0);
+    if is_reused(&table, owner) {
+        return;
+    }
     let send = |table: &mut ProcessTable, process: &Process| {
         let thread = (owner.kind == F_OWNER_TID).then_some(owner.id);
         if owner.sender.may_signal(process).is_ok() {
@@ -58,7 +71,7 @@ fn set_owner(task: &Task, file: &OpenFile, [kind, id]: [u32; 2]) -> Result<usize
     } else if id != 0 && !exists(kind, id) && !exists(F_OWNER_PID, id) {
         return Err(Errno::ESRCH);
     }
-    let owner = Owner { kind, id, sender: task.credentials(), signal: send_sigio };
+    let owner = Owner { kind, id, since: uptime(), sender: task.credentials(), signal: send_sigio };
     *file.ownership()?.owner.lock() = Some(owner);
     Ok(0)
 }
