@@ -215,6 +215,18 @@ static long read_from(pid_t pid, const char *name, off_t offset) {
     return fd < 0 ? -1 : pread(fd, text, 64, offset);
 }
 
+static void a_program_that_may_only_be_run_keeps_its_memory_secret(void) {
+    NEEDS(!geteuid());
+    char path[] = "/tmp/secret-XXXXXX";
+    int program = open("/proc/self/exe", O_RDONLY), copy = mkstemp(path);
+    for (long len; (len = read(program, text, 4096)) > 0;) CHECK(write(copy, text, len) == len);
+    CHECK(!fchmod(copy, 0711) && !close(copy));
+    pid_t alice = once_stopped(CHILD(CHECK(!setgid(ALICE) && !setuid(ALICE)); execl(path, path, "--stop", (char *)0)));
+    EXITS(0, CHILD(CHECK(!setgid(ALICE) && !setuid(ALICE)); FAILS(read_from(alice, "mem", offset_of(text)), EACCES)));
+    end_child(alice);
+    CHECK(!unlink(path));
+}
+
 static void only_its_user_reads_a_process(void) {
     NEEDS(!geteuid());
     pid_t alice = once_stopped(CHILD(run_again(ALICE)));
@@ -316,6 +328,7 @@ static const struct test_case cases[] = {
     CASE(a_childs_private_pages_are_those_that_were_copied),
     CASE(clear_refs_restarts_the_working_set),
     CASE(mem_reaches_another_process),
+    CASE(a_program_that_may_only_be_run_keeps_its_memory_secret),
     CASE(only_its_user_reads_a_process),
     CASE(sys_states_the_kernels_limits),
     CASE(cpus_have_a_topology),
