@@ -59,7 +59,7 @@ impl<M: Machine> Frame<M> {
     }
 
     /// Allocates a frame for a program's page, unless free memory is below the *min* watermark.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allocate() -> Result<Unfilled<M>> {
         if M::frames().pressure() >= Pressure::BelowMin {
             return Err(M::frames().refuse());
@@ -132,7 +132,7 @@ impl<M: Machine> Frame<M> {
 
     /// Returns true for an anonymous page with no other reference, which may then be written in
     /// place. Its copy in swap, if any, is given up.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn claim_for_writing(&self) -> bool {
         self.is_exclusive() && self.forget_swap_copy_if(|| self.references() == 1)
     }
