@@ -37,6 +37,9 @@ enum Verb {
     Run {
         #[command(flatten)]
         options: Options,
+        /// Passes on cargo's variables and shares the package, for use as cargo's runner
+        #[arg(long)]
+        cargo: bool,
         /// A bundled program's name or a path on the host, then its arguments
         #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
         command: Vec<OsString>,
@@ -124,7 +127,12 @@ fn perform(matches: ArgMatches) -> Result<u8> {
     }
     refuse_options_of_run(&matches)?;
     match arguments.verb {
-        Verb::Run { options, command } => run::run(options, command),
+        Verb::Run { mut options, cargo, command } => {
+            if cargo {
+                options.add_cargos()?;
+            }
+            run::run(options, command)
+        }
         Verb::Bench(arguments) => bench::run(&arguments).map(|()| 0),
         Verb::Simulate(arguments) => simulate::run(&arguments),
         Verb::Test(arguments) => {

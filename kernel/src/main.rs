@@ -22,7 +22,7 @@ use pagoda_core::machine::{self, BootMemory, MemoryUse, NO_MEMORY};
 use pagoda_core::thread::{NewThread, Start};
 use pagoda_core::{Kernel, Native, frames, reclaim, sched};
 use pagoda_drivers::console;
-use pagoda_drivers::swap::{self, RamSwap};
+use pagoda_drivers::swap::RamSwap;
 use pagoda_hal::{BootInfo, CpuSet, Halt, MmuOptions, PAGE_SIZE, Port};
 use pagoda_vm::Evictor;
 
@@ -47,7 +47,7 @@ fn kernel_main(boot: &'static BootInfo) -> ! {
     sched::run()
 }
 
-/// Sets up the memory system and its swap device. The error is a message for the user.
+/// Sets up the memory system and the devices. The error is a message for the user.
 ///
 /// It is never inlined, since its lists of ranges are large and its caller's frame stays on the
 /// first CPU's stack for good.
@@ -65,7 +65,7 @@ unsafe fn set_up_memory(
     // SAFETY: `memory` comes from `boot`, and no longer has what was set aside.
     let archive = unsafe { machine::init(boot, memory, settings) }?;
     // SAFETY: the caller's promise.
-    let evictor = unsafe { swap::attach(ram, boot.disk) }?;
+    let evictor = unsafe { pagoda_drivers::attach(ram, boot.virtio) }?;
     Ok((evictor, archive))
 }
 
@@ -82,7 +82,7 @@ fn supervise(boot: &'static BootInfo, evictor: Option<Evictor<Kernel>>, archive:
     or_refuse(pagoda_linux::run_init(boot, archive));
 
     // SAFETY: every other thread has ended, and counting allocates nothing.
-    unsafe { swap::shut_down() };
+    unsafe { pagoda_drivers::shut_down() };
     let after = MemoryUse::measure();
     if after == before {
         log::info!("leak check passed");

@@ -33,6 +33,7 @@ mod programs;
 mod runner;
 mod saved_files;
 mod setup;
+mod shares;
 mod simulate;
 mod soak;
 mod streams;
@@ -51,6 +52,7 @@ fn add(suite: &mut Suite) {
     streams::add(suite);
     lifetime::add(suite);
     files::add(suite);
+    shares::add(suite);
     copy_out::add(suite);
     saved_files::add(suite);
     archives::add(suite);

@@ -69,14 +69,21 @@ pub fn add(suite: &mut Suite) {
         let folder = tempfile::tempdir().unwrap();
         let manifest = "package = { name = 'it', edition = '2024' }\nlib.path = 'it.rs'";
         let tests = "#[test] fn inside() { std::fs::read(\"/proc/unsupported\").unwrap(); }\n\
-                     #[test] fn wrong() { assert_eq!(1, 2); }";
+                     #[test] fn wrong() { assert_eq!(1, 2); }\n\
+                     #[test] fn fixture() {\n\
+                         let get = |key| std::env::var(key).ok();\n\
+                         assert_eq!((get(\"CARGO_PKG_NAME\").unwrap(), get(\"CARGO_REGISTRY_TOKEN\")), (\"it\".into(), None));\n\
+                         std::fs::read(get(\"CARGO_MANIFEST_DIR\").unwrap() + \"/it.rs\").unwrap();\n\
+                         std::fs::read(\"Cargo.toml\").unwrap();\n\
+                     }";
         fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
         fs::write(folder.path().join("it.rs"), tests).unwrap();
-        let runner = [env!("CARGO_BIN_EXE_pagoda"), "run", "--offline", "--checked", "--"];
+        let runner = [env!("CARGO_BIN_EXE_pagoda"), "run", "--offline", "--checked", "--cargo", "--"];
         let runner = format!("target.'cfg(unix)'.runner={runner:?}");
         let cargo = Run::new(Command::new("cargo")).args(["test", "--lib", "--config", &runner]);
-        let output = cargo.within(&folder).exits(101).output();
+        let output = cargo.env("CARGO_REGISTRY_TOKEN", "made up").within(&folder).exits(101).output();
         assert!(output.contains("test inside ... ok") && output.contains("test wrong ... FAILED"));
+        assert!(output.contains("test fixture ... ok"));
     });
     suite.on_x86("runner::version", || {
         pagoda("--version").succeeds().prints(concat!("pagoda ", env!("CARGO_PKG_VERSION"), "\n"));

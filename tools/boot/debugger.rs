@@ -26,7 +26,7 @@ fn program(spec: &Spec, archive: &Archive) -> Result<Option<PathBuf>> {
     let bundled = guest::programs(spec.options.arch, spec.options.checked)?;
     let word = name.to_str().unwrap_or_default();
     let word = guest::tools().find(|tool| tool.0 == word).map_or(word, |tool| tool.1);
-    let origin = |path: &Path| archive.origin(path).map(Path::to_owned);
+    let origin = |path: &Path| archive.origin(path);
     let is_bare = name.parent() == Some(Path::new(""));
     let brought = crate::files::program::brought(archive, name.as_ref()).filter(|_| is_bare);
     let path = brought.and_then(|path| origin(&path)).or_else(|| bundled.get(word).cloned());
@@ -44,11 +44,10 @@ fn bias(file: &[u8], arch: Arch) -> Option<u64> {
 /// The shell command that attaches gdb to the machine that listens on `socket`.
 pub fn command(spec: &Spec, archive: &Archive, kernel: &Path, socket: &Path) -> Result<String> {
     let arch = spec.options.arch;
-    let is_native = std::env::consts::ARCH == crate::options::word(arch);
     // Debian's gdb knows only the host's architecture; most others know them all.
     let multiarch = "gdb-multiarch";
     let is_debian = Path::new("/etc/debian_version").exists();
-    let gdb = if !is_native && is_debian { multiarch } else { "gdb" };
+    let gdb = if !arch.is_native() && is_debian { multiarch } else { "gdb" };
 
     // Breakpoints are set before any code is mapped, so it is read from the files.
     let mut steps = vec!["set trust-readonly-sections on".to_owned()];

@@ -1,8 +1,10 @@
 //! One boot: a machine, its files and one program, from start to power-off.
 
 mod debugger;
+mod rehearsal;
 mod relay;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -11,10 +13,13 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
+use pagoda_abi::settings::Setting;
 use pagoda_wire::channel::{Kind, job};
+use pagoda_wire::mounts::Use;
 
 use crate::build::guest;
 use crate::build::setup::{self, Need};
+use crate::files::archive::Used;
 use crate::files::{copy_out, memory_need};
 use crate::host::destination::{Route, check_replaceable, check_writable};
 use crate::host::scratch::Scratch;
@@ -31,6 +36,8 @@ pub use relay::{Collector, Streams};
 /// How long a kernel may take to reach init, to send each frame of the results, and to power off.
 /// The unit tests have no kernel, and wait for this to pass.
 const KERNEL_LIMIT: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 120 });
+/// How long the output that a stopped machine has left on its port may take to reach its reader.
+const LAST_OUTPUT_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
@@ -77,6 +84,8 @@ pub struct Outcome {
     pub booting: Duration,
     /// With `watches_host`: the share of the program's run for which a guest CPU waited for the host.
     pub host_wait: Option<f64>,
+    /// With the setting `host_log`: what the guest looked up among the host's files.
+    pub used: BTreeSet<Used>,
 }
 
 #[derive(Debug)]
@@ -99,6 +108,14 @@ impl Spec {
         Ok(Captured { outcome, stdout: stdout.take(), stderr: stderr.take() })
     }
 
+    /// Runs the program with no input, and throws its output away.
+    fn run_quietly(&self) -> Result<Outcome> {
+        self.boot(
+            Streams { stdin: Box::new(io::empty()), stdout: Box::new(io::sink()), stderr: None },
+            false,
+        )
+    }
+
     /// Installs and builds what is missing, then boots. A failure of the kernel is an error.
     pub fn run(&self, streams: Streams) -> Result<Outcome> {
         self.boot(streams, true)
@@ -113,8 +130,17 @@ impl Spec {
         machine::accelerator(options)?;
         setup::ensure(&self.needs())?;
         let mut archive = self.archive(streams.stderr.is_none())?;
+        if !options.has_virtio() || options.is_benchmark {
+            let used = archive.has_system_folders().then(|| self.rehearse()).transpose()?;
+            archive.carry(&used.unwrap_or_default())?;
+        }
         let mut files = copy_out::Receiver::new(&options.copy_out, &archive)?;
-        archive.prepend(OsStr::from_bytes(job::PATH.to_bytes()).as_ref(), &files.known_files())?;
+        let (exports, mut job) = (self.export(&mut archive)?, files.known_files());
+        // Whoever chooses the serial port means to use it.
+        let has_port =
+            options.has_virtio() && options.settings.iter().all(|it| it.0 != Setting::Console);
+        job.extend(has_port.then_some([job::PORT, 0]).iter().flatten());
+        archive.prepend(OsStr::from_bytes(job::PATH.to_bytes()).as_ref(), &job)?;
         memory_need::check(options, &archive)?;
         let kernel = self.kernel()?;
         let scratch = Scratch::new()?;
@@ -123,7 +149,12 @@ impl Spec {
             options.swap.as_ref().map(|it| swap::open(it, options.swap_overwrite, scratch.path()));
         // The discarder waits for the emulator's end, so it is declared first and dropped last.
         let (disk, _discarder) = swap.transpose()?.unwrap_or_default();
-        let (mut emulator, line) = machine::start(options, &kernel, disk, &scratch)?;
+        let (mut emulator, line) = machine::start(
+            options,
+            &kernel,
+            machine::Devices { disk, exports, has_port },
+            &scratch,
+        )?;
         if options.gdb
             && let Some(socket) = machine::debugger_socket(&mut emulator, &scratch)?
         {
@@ -133,7 +164,17 @@ impl Spec {
         let events = relay::start(line, streams);
         let mut follow = || self.follow(&events, &mut files, &kernel, &scratch, tell_of_kills);
         if !options.watches_host {
-            return follow();
+            let outcome = follow();
+            if has_port {
+                // The port does not keep pace with the log, which may have settled the run.
+                drop(emulator);
+                let deadline = Instant::now() + LAST_OUTPUT_LIMIT;
+                while events
+                    .recv_timeout(deadline.saturating_duration_since(Instant::now()))
+                    .is_ok()
+                {}
+            }
+            return outcome;
         }
         let (readings, outcome) = machine::HostReadings::during(&scratch, follow);
         outcome
@@ -179,6 +220,7 @@ impl Spec {
         let (mut is_reporting, mut not_copied) = (false, Vec::new());
         let routes = Vec::from_iter(self.options.trace.iter().map(|path| Route::of(path)));
         let (mut end, mut booting) = (None, Duration::ZERO);
+        let (mut used, mut nothing_leaked) = (BTreeSet::new(), false);
         let failure = |log: &KernelLog, what: &str| match self.options.verbose {
             true => anyhow!("{what}"),
             false => anyhow!(format!("{what}\n{}", log.text()).trim_end().to_owned()),
@@ -222,24 +264,34 @@ impl Spec {
                 Ok(Event::Frame(kind, code)) => {
                     not_copied = files.finish();
                     let ended = self.end(kind, &code);
-                    if self.options.kernel.is_linux() {
+                    // The port's last frame can arrive after the log's last line.
+                    if self.options.kernel.is_linux() || nothing_leaked {
                         break ended?;
                     }
                     (end, kernel_deadline) = (Some(ended), patience());
                 }
                 Ok(Event::Log(line)) => {
-                    let line = kernel_log::symbolise(line, kernel);
+                    let found = Use::parse(&line).map(|Use { tag, below }| {
+                        (String::from_utf8_lossy(&tag).into(), OsStr::from_bytes(&below).into())
+                    });
+                    let line =
+                        if found.is_some() { line } else { kernel_log::symbolise(line, kernel) };
                     if self.options.verbose
                         || line.starts_with(kernel_log::WARNING)
                         || tell_of_kills && line.starts_with(kernel_log::OUT_OF_MEMORY)
                     {
                         let _ = writeln!(io::stderr(), "{line}");
                     }
+                    if let Some(found) = found {
+                        used.insert(found);
+                        continue;
+                    }
                     match log.push(line) {
                         None => {}
-                        Some(Verdict::NothingLeaked) => {
-                            break end.ok_or_else(|| failure(&log, "init gave up"))??;
-                        }
+                        Some(Verdict::NothingLeaked) => match end {
+                            Some(end) => break end?,
+                            None => nothing_leaked = true,
+                        },
                         Some(Verdict::Leaked) => return Err(failure(&log, "the kernel leaked")),
                         Some(Verdict::Panicked) => {
                             return Err(failure(&log, "the kernel panicked"));
@@ -264,6 +316,7 @@ impl Spec {
                 }
                 Err(RecvTimeoutError::Disconnected) => match log.emulator_refusal() {
                     Some(why) => bail!("QEMU cannot start: {why}"),
+                    None if nothing_leaked => return Err(failure(&log, "init gave up")),
                     None => return Err(failure(&log, "the machine stopped unexpectedly")),
                 },
             }
@@ -282,6 +335,7 @@ impl Spec {
             elapsed: start.elapsed(),
             booting,
             host_wait: None,
+            used,
         })
     }
 

@@ -1,4 +1,4 @@
-//! The command's end of the serial line.
+//! The command's end of the serial line and of the virtio port.
 //!
 //! Each stream that can block has a thread, and they report to the caller through one queue. So a
 //! reader that stalls holds up the guest, as it would a local program, but never the time-out.
@@ -120,15 +120,27 @@ pub fn start(line: Line, streams: Streams) -> Receiver<Event> {
         }
     });
 
+    let (frames, decoder) = match line.port {
+        None => (line.output, Decoder::default()),
+        Some(port) => {
+            let mut log = LogLines { start: Vec::new(), events: events.clone() };
+            let mut serial = line.output;
+            thread::spawn(move || {
+                let _ = io::copy(&mut serial, &mut log);
+                log.add(b"\n");
+            });
+            (port, Decoder::for_port())
+        }
+    };
     let mut listener = Listener {
         outputs: [Some(streams.stdout), streams.stderr],
-        log: Vec::new(),
+        log: LogLines { start: Vec::new(), events: events.clone() },
         sender,
         want_input,
         events,
     };
     thread::spawn(move || {
-        if let Err(error) = listener.listen(line.output) {
+        if let Err(error) = listener.listen(frames, decoder) {
             let _ = listener.events.send(Event::Failed(error));
         }
     });
@@ -138,21 +150,19 @@ pub fn start(line: Line, streams: Streams) -> Receiver<Event> {
 struct Listener {
     /// Stdout and stderr, until nobody reads them.
     outputs: [Option<Box<dyn Write + Send>>; 2],
-    /// The start of a line.
-    log: Vec<u8>,
+    log: LogLines,
     sender: Sender,
     want_input: mpsc::Sender<()>,
     events: SyncSender<Event>,
 }
 
 impl Listener {
-    fn listen(&mut self, mut line: Box<dyn Read + Send>) -> Result<()> {
-        let mut decoder = Decoder::default();
+    fn listen(&mut self, mut line: Box<dyn Read + Send>, mut decoder: Decoder) -> Result<()> {
         // An emulator that exits with input unread can give an error in place of the end.
         while decoder.fill(|room| line.read(room)).is_ok_and(|count| count > 0) {
             while let Some(piece) = decoder.next_piece()? {
                 match piece {
-                    Piece::Log(bytes) => self.log(bytes),
+                    Piece::Log(bytes) => self.log.add(bytes),
                     Piece::Frame(Kind::Stdin, _) => drop(self.want_input.send(())),
                     Piece::Frame(kind @ (Kind::Stdout | Kind::Stderr), bytes) => {
                         self.write(kind, bytes).context("cannot write the program's output")?;
@@ -163,8 +173,8 @@ impl Listener {
                 }
             }
         }
-        self.log(decoder.unfinished());
-        self.log(b"\n");
+        self.log.add(decoder.unfinished());
+        self.log.add(b"\n");
         Ok(())
     }
 
@@ -180,17 +190,37 @@ impl Listener {
             result => result,
         }
     }
+}
 
-    fn log(&mut self, bytes: &[u8]) {
+/// Cuts the kernel's log into lines.
+struct LogLines {
+    /// The start of a line.
+    start: Vec<u8>,
+    events: SyncSender<Event>,
+}
+
+impl LogLines {
+    fn add(&mut self, bytes: &[u8]) {
         for &byte in bytes {
-            self.log.push(byte);
-            if byte == b'\n' || self.log.len() == LONGEST_LOG_LINE {
-                let line = crate::output::kernel_log::plain_text(&self.log);
+            self.start.push(byte);
+            if byte == b'\n' || self.start.len() == LONGEST_LOG_LINE {
+                let line = crate::output::kernel_log::plain_text(&self.start);
                 if !line.is_empty() {
                     let _ = self.events.send(Event::Log(line));
                 }
-                self.log.clear();
+                self.start.clear();
             }
         }
+    }
+}
+
+impl Write for LogLines {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.add(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

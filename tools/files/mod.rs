@@ -6,3 +6,4 @@ pub(crate) mod copy_out;
 pub mod elf;
 pub(crate) mod memory_need;
 pub(crate) mod program;
+pub(crate) mod system;

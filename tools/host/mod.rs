@@ -3,6 +3,7 @@
 pub mod destination;
 pub mod home;
 pub mod process;
+pub mod progress;
 pub mod saved_file;
 pub mod scratch;
 pub mod terminal;

@@ -90,6 +90,7 @@ log: -
     connection.set_nodelay(true)?;
     let line = Line {
         output: Box::new(connection.try_clone()?),
+        port: None,
         input: Box::new(connection),
         input_payload: UART_QUEUE - OVERHEAD,
         messages: Box::new(messages),

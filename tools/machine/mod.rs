@@ -20,6 +20,7 @@ use anyhow::Result;
 use pagoda_abi::serial::SerialLine;
 use pagoda_abi::settings::Setting;
 
+use crate::files::archive::Export;
 use crate::host::scratch::{Member, Scratch};
 use crate::options::{Assignment, Emulator, MIB, Options};
 use crate::{quote, say};
@@ -36,8 +37,22 @@ pub use trial::{Failure, try_kvm};
 /// The archive's name in the scratch folder, where the emulator runs.
 pub const ARCHIVE: &str = "files.cpio";
 
+/// What a machine has beside its serial line. Only QEMU takes any.
+pub struct Devices {
+    /// The disk to swap to.
+    pub disk: Option<Disk>,
+    /// The host's folders that the guest fetches from.
+    pub exports: Vec<Export>,
+    /// Whether frames travel over a virtio port, which leaves the serial line to the log.
+    pub has_port: bool,
+}
+
 pub struct Line {
+    /// The serial line's output.
     pub output: Box<dyn Read + Send>,
+    /// The virtio port's output, if there is one.
+    pub port: Option<Box<dyn Read + Send>>,
+    /// Where frames for init go: to that port, or else to the serial line.
     pub input: Box<dyn Write + Send>,
     /// The longest payload that can be sent without losing any.
     pub input_payload: usize,
@@ -55,15 +70,14 @@ pub fn console(options: &Options) -> SerialLine {
     SerialLine::unpack(Setting::Console.on_line(&settings(options)))
 }
 
-/// `disk` is the one to swap to, which only QEMU takes.
 pub fn start(
     options: &Options,
     kernel: &Path,
-    disk: Option<Disk>,
+    devices: Devices,
     scratch: &Scratch,
 ) -> Result<(Member, Line)> {
     match options.machine {
-        Emulator::Qemu => qemu::start(options, kernel, disk, scratch),
+        Emulator::Qemu => qemu::start(options, kernel, devices, scratch),
         Emulator::Bochs => bochs::start(options, kernel, scratch),
     }
 }

@@ -44,8 +44,8 @@ pub struct Facts {
     pub qemu_exact_clock: &'static str,
     /// What the board gains above eight CPUs.
     pub qemu_many_cpus: &'static [&'static str],
-    /// A virtio block device that suits the board.
-    pub qemu_disk: &'static str,
+    /// What follows the name of a kind of virtio device, such as `virtio-blk`, to suit the board.
+    pub qemu_virtio: &'static str,
     pub max_cpus: u8,
     /// Whether QEMU passes files and a command line only to a flat image, and not to an ELF file.
     pub boots_flat: bool,
@@ -69,7 +69,7 @@ const X86_64: Facts = Facts {
     // QEMU 10 stops with "Bad icount read" when the timer is read through x2APIC.
     qemu_exact_clock: ",x2apic=off",
     qemu_many_cpus: &[],
-    qemu_disk: "virtio-blk-pci,disable-legacy=on",
+    qemu_virtio: "-pci,disable-legacy=on",
     max_cpus: 255,
     boots_flat: false,
 };
@@ -90,7 +90,7 @@ const AARCH64: Facts = Facts {
     qemu_cpu: "cortex-a72,pmu=off",
     qemu_exact_clock: ",cntfrq=1000000000",
     qemu_many_cpus: &["-M", "gic-version=3"],
-    qemu_disk: "virtio-blk-device",
+    qemu_virtio: "-device",
     max_cpus: 255,
     boots_flat: true,
 };
@@ -111,7 +111,7 @@ const ARMV7: Facts = Facts {
     qemu_cpu: "cortex-a15",
     qemu_exact_clock: ",cntfrq=1000000000",
     qemu_many_cpus: &[],
-    qemu_disk: "virtio-blk-device",
+    qemu_virtio: "-device",
     max_cpus: 8,
     boots_flat: true,
 };
@@ -125,6 +125,11 @@ impl Arch {
             Self::Aarch64 => &AARCH64,
             Self::Armv7 => &ARMV7,
         }
+    }
+
+    /// True if the host's own programs are of this architecture.
+    pub fn is_native(self) -> bool {
+        std::env::consts::ARCH == super::word(self)
     }
 
     /// The major and minor numbers of the QEMU that runs this architecture.

@@ -1,6 +1,7 @@
 //! The options that describe a machine, its kernel and its files.
 
 mod arch;
+mod guest;
 mod machine;
 mod swap;
 
@@ -17,6 +18,7 @@ use pagoda_abi::settings::{self, Setting};
 
 pub use crate::host::MIB;
 pub use arch::{Arch, Facts, Package};
+pub use guest::{User, Variable};
 pub use machine::{HostOptions, HostPages, LoaderOptions};
 pub use swap::{SWAP_SIZES, Swap};
 
@@ -51,7 +53,16 @@ pub struct Options {
     /// Copies a file or folder into the guest; repeats
     #[arg(long = "add", value_name = "HOST[:GUEST]", value_parser = OsStringValueParser::new().map(Addition::parse))]
     pub additions: Vec<Addition>,
-    /// Copies in another program, with what it needs to run; repeats
+    /// Lets the guest read a file or folder as it needs it, and keeps its writes in the guest; repeats
+    #[arg(long = "share", value_name = "HOST[:GUEST]", value_parser = OsStringValueParser::new().map(Addition::parse))]
+    pub shares: Vec<Addition>,
+    /// Gives the program a variable; repeats
+    #[arg(long = "env", value_name = "KEY=VALUE", value_parser = OsStringValueParser::new().try_map(Variable::parse))]
+    pub variables: Vec<Variable>,
+    /// Runs the program as this user, which is made if it is not root or nobody
+    #[arg(long, value_name = "NAME", value_parser = User::parse)]
+    pub user: Option<User>,
+    /// Brings another program, with what it needs to run; repeats
     #[arg(long = "with", value_name = "PROGRAM")]
     pub other_programs: Vec<OsString>,
     /// Copies a file or folder back when the program has ended; repeats
@@ -112,6 +123,9 @@ pub struct Options {
     /// The mode in which the bundled `bench` is to start the program and measure it.
     #[arg(skip)]
     pub measurement: Option<&'static str>,
+    /// Whether the run is measured, so that the host's files must be in the guest before it starts.
+    #[arg(skip)]
+    pub is_benchmark: bool,
     /// Whether to find out how long QEMU's CPUs wait for a busy host.
     #[arg(skip)]
     pub watches_host: bool,
@@ -173,6 +187,9 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Stands for the RAM of an image's machine, whose size is not known.
+    pub const UNKNOWN_MEMORY: u64 = u64::MAX / 2;
+
     pub fn swaps_to_disk(&self) -> bool {
         self.swap.as_ref().is_some_and(Swap::is_disk)
     }
@@ -245,7 +262,7 @@ impl fmt::Display for Assignment {
     }
 }
 
-/// A file or folder to copy in. Relative paths start from the working directory, on both sides.
+/// A file or folder to add or share. Relative paths start from the working directory, on both sides.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Addition {
     pub host: PathBuf,

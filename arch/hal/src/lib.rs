@@ -12,7 +12,6 @@
 
 mod address;
 mod cpu_set;
-mod disk;
 mod format;
 pub mod marks;
 mod mmu;
@@ -20,10 +19,10 @@ mod port;
 mod threads;
 mod topology;
 mod user_memory;
+mod virtio;
 
 pub use address::{PAGE_SHIFT, PAGE_SIZE, Pfn, PhysAddr, VirtAddr, VirtRange};
 pub use cpu_set::{CpuSet, MAX_CPUS};
-pub use disk::{Disk, PciFunction};
 pub use format::{
     Domain, Field, Format, LEAF_ENTRIES, LEAF_SPAN, Link, PageFlags, Pte, Rights, SwapSlot,
 };
@@ -35,3 +34,4 @@ pub use port::{
 pub use threads::Threads;
 pub use topology::{CpuPlace, MAX_NODE_RUNS, MAX_NODES, NodeMemory};
 pub use user_memory::UserMemory;
+pub use virtio::{MAX_VIRTIO_DEVICES, PciFunction, VirtioDevice};

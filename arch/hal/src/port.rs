@@ -6,7 +6,9 @@
 
 use core::ops::Range;
 
-use crate::{CpuPlace, Disk, Ipi, Mmu, NodeMemory, Pfn, Rights, Threads, UserMemory, VirtAddr};
+use crate::{
+    CpuPlace, Ipi, Mmu, NodeMemory, Pfn, Rights, Threads, UserMemory, VirtAddr, VirtioDevice,
+};
 
 /// The one description that every way of booting ends in.
 pub struct BootInfo {
@@ -31,7 +33,7 @@ pub struct BootInfo {
     pub unix_time: u64,
     /// The best randomness that the machine offers.
     pub seed: [u8; 32],
-    pub disk: Option<Disk>,
+    pub virtio: &'static [VirtioDevice],
 }
 
 /// What runs the kernel's instructions, as far as the machine admits.
@@ -76,8 +78,9 @@ pub enum Interrupt {
     Ipi(Ipi),
     /// Console input is waiting. Not raised again until [`Port::console_read`] has returned `None`.
     Console,
-    /// The disk wants attention. Its driver must acknowledge it before this CPU takes another.
-    Disk,
+    /// Some virtio device wants attention. They may share a line, so the drivers must acknowledge them
+    /// until all are quiet, before this CPU takes another.
+    Virtio,
     Spurious,
 }
 

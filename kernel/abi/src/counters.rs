@@ -73,7 +73,7 @@ counters! {
     LastSharerReuses "unshare_last_sharer" "tables taken over by their last sharer",
     SharedTableFills "fault_shared_table" "read faults that filled a table for all its sharers",
 
-    MajorFaults "pgmajfault" "faults that read from swap",
+    MajorFaults "pgmajfault" "faults that read from swap or from the host",
     PagesSwappedIn "pswpin" "pages read from swap",
     PagesSwappedOut "pswpout" "pages written to swap",
     PagesEvicted "swap_evicted" "entries replaced by a swap slot",
@@ -89,6 +89,10 @@ counters! {
     SwapInterrupts "swap_interrupts" "interrupts from the swap disk",
     IpiSwap "ipi_swap" "interrupts sent by background eviction",
     IpiDirectReclaim "ipi_direct_reclaim" "interrupts sent by eviction that a thread was waiting for",
+
+    HostPagesFetched "host_pages_fetched" "pages read from the host's files",
+    HostPagesDropped "host_pages_dropped" "unchanged pages of the host's files that eviction freed",
+    HostReadErrors "host_read_errors" "reads that failed, because the host's file had changed or gone",
 
     DvmtMisses "dvmt_misses" "misses sent to a translator",
     DvmtUpcalls "dvmt_upcalls" "those of them that were upcalls",

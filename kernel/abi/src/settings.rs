@@ -153,7 +153,8 @@ settings! {
     SwapDelayMicros "swap_delay_us" AnyTime Number { default: 0, min: 0, max: 100_000 },
         "the least that a transfer to or from that RAM takes";
     SwapTimeoutMillis "swap_timeout_ms" AnyTime Number { default: 30_000, min: 1, max: 600_000 },
-        "how long a transfer to or from a disk may take";
+        "how long a transfer to or from a disk, or a request for the host's files, may take";
+    HostLog "host_log" AtBoot Choice(Off "off", On "on"), "log each of the host's files when it is first used, as a rehearsal does";
     TraceEvents "trace_events" AtBoot Number { default: 0, min: 0, max: 1 << 22 },
         "the latest events that each CPU keeps for `--trace`, at 40 bytes each; 0 is off";
     Console "console" AtBoot Serial(), "the serial port, and its speed";

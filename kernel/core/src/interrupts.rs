@@ -20,7 +20,7 @@ fn cell(cpu: usize, interrupt: Interrupt) -> &'static AtomicU64 {
         Interrupt::Ipi(Ipi::Shootdown) => 1,
         Interrupt::Ipi(Ipi::Reschedule) => 2,
         Interrupt::Console => 3,
-        Interrupt::Disk => 4,
+        Interrupt::Virtio => 4,
         Interrupt::Spurious => 5,
     };
     &TAKEN[cpu][kind]

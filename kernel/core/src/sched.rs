@@ -384,7 +384,7 @@ pub fn on_interrupt(interrupt: Interrupt, mode: Mode) {
             barrier::serve();
             arm_tick();
         }
-        Interrupt::Console | Interrupt::Disk => serve_device(interrupt),
+        Interrupt::Console | Interrupt::Virtio => serve_device(interrupt),
         Interrupt::Spurious => return,
     }
     reschedule();
@@ -498,7 +498,7 @@ fn sleep(cpu: &Cpu) {
             time::expire_timers(None);
         }
         Some(Interrupt::Ipi(Ipi::Shootdown)) => vm().sweep(),
-        Some(device @ (Interrupt::Console | Interrupt::Disk)) => serve_device(device),
+        Some(device @ (Interrupt::Console | Interrupt::Virtio)) => serve_device(device),
         Some(Interrupt::Ipi(Ipi::Reschedule)) => barrier::serve(),
         Some(Interrupt::Spurious) | None => {}
     }

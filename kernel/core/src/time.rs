@@ -32,7 +32,8 @@ pub const UPTIME_AT_BOOT: u64 = SECOND;
 
 /// The least time between timer interrupts, so that no set of timers can keep a CPU from its work.
 const MIN_INTERRUPT_GAP: u64 = 20 * MICROSECOND;
-pub(crate) const NEVER: u64 = u64::MAX;
+/// A deadline that never passes.
+pub const NEVER: u64 = u64::MAX;
 
 static BOOT_TIME: AtomicU64 = AtomicU64::new(0);
 

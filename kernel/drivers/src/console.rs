@@ -19,7 +19,7 @@ use pagoda_hal::{Mmu, Port};
 static OUTPUT: Lock<()> = Lock::new(());
 static INPUT: Lock<Input> = Lock::new(Input(Deque::new()));
 
-/// The threads that wait for input. They are all woken when some arrives.
+/// The threads that wait for input, here or on the virtio port. They are all woken when some arrives.
 pub static READABLE: WaitQueue = WaitQueue::new();
 
 /// The bytes that have arrived and have not been consumed.

@@ -53,7 +53,7 @@ pub use error::{Error, Result};
 pub use frames::{Block, Frame, Frames, Heap, Nodes, Pressure, Reader, Writer, describable};
 use machine::FormatOf;
 pub use machine::{Gauges, Machine, Vm};
-pub use object::{Charge, Object, Quota, WriteAccess, WriteDenial};
+pub use object::{Charge, Object, ObjectId, PageSource, Quota, WriteAccess, WriteDenial};
 pub use pageout::{Eviction, Evictor, IoError, MAX_SLOTS, MAX_TRANSFER, SwapDevice};
 pub use shortage::headroom;
 pub use space::{

@@ -77,6 +77,8 @@ pub struct Gauges {
     pub page_tables: usize,
     /// What mechanisms hold back, and would free if memory ran short.
     pub held: HeldPages,
+    /// The pages of the host's files that are unchanged, and so can be dropped.
+    pub clean: usize,
     /// The size of the swap device, or 0 if there is none.
     pub swap_total: usize,
     /// The slots of the swap device that hold nothing.
@@ -109,6 +111,7 @@ impl<M: Machine> Vm<M> {
             free: M::frames().free(),
             page_tables: M::base().counters.table_pages(),
             held: mechanisms::held_pages(self),
+            clean: self.swap.get().map_or(0, |swap| swap.objects.clean_pages()),
             swap_total: self.swap.get().map_or(0, |swap| swap.slots.total()),
             swap_free: self.swap.get().map_or(0, |swap| swap.slots.free()),
         }

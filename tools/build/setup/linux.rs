@@ -11,10 +11,11 @@ use crate::host::scratch::Scratch;
 use crate::options::Arch;
 
 pub const DESCRIPTION: &str = "a copy of the newest Linux kernel that apt offers";
-/// A kernel's package is named this, then its release, such as `6.12.9+deb12-cloud-amd64`.
+/// A kernel's package is named this, then its release, such as `6.12.9+deb12-amd64`.
 const PREFIX: &str = "linux-image-";
-/// How a release's name ends, in order of preference: Debian's, then Ubuntu's.
-const FLAVOURS: [&str; 2] = ["-cloud-amd64", "-generic"];
+/// How a release's name ends, in order of preference: Debian's, then Ubuntu's. Debian's
+/// flavour for clouds is smaller, but has no 9P.
+const FLAVOURS: [&str; 2] = ["-amd64", "-generic"];
 /// Names another kernel to use, which must have its drivers built in.
 const OVERRIDE: &str = "PAGODA_LINUX";
 /// In the order of loading.
@@ -26,6 +27,9 @@ const DISK_MODULES: [&str; 6] = [
     "virtio_pci",
     "virtio_blk",
 ];
+/// In the order of loading.
+const HOST_FOLDER_MODULES: [&str; 6] =
+    ["netfs", "fscache", "9pnet", "9pnet_virtio", "9p", "overlay"];
 
 /// Holds `vmlinuz`, a file `release` with its name, and every module side by side in `modules`.
 fn folder() -> PathBuf {
@@ -38,9 +42,19 @@ pub fn image() -> PathBuf {
     chosen.unwrap_or_else(|| folder().join("vmlinuz"))
 }
 
+/// True if the user has named a kernel of their own.
+pub fn is_overridden() -> bool {
+    env::var_os(OVERRIDE).is_some()
+}
+
+/// True if there is a kernel to boot. One of the flavour for clouds is replaced.
+pub fn is_installed() -> bool {
+    image().is_file() && release().is_none_or(|it| !it.contains("-cloud-"))
+}
+
 /// What `uname -r` says on that kernel. `None` if it is the user's own, or is not installed.
 pub fn release() -> Option<String> {
-    fs::read_to_string(folder().join("release")).ok().filter(|_| env::var_os(OVERRIDE).is_none())
+    fs::read_to_string(folder().join("release")).ok().filter(|_| !is_overridden())
 }
 
 /// The files of these modules, in the order given, and perhaps compressed. A name with no file is
@@ -50,7 +64,7 @@ pub fn modules(names: &[&str]) -> Vec<PathBuf> {
         let endings = ["ko", "ko.xz", "ko.zst"].into_iter();
         endings.map(|it| folder().join(format!("modules/{name}.{it}"))).find(|it| it.is_file())
     };
-    if env::var_os(OVERRIDE).is_some() { vec![] } else { names.iter().filter_map(file).collect() }
+    if is_overridden() { vec![] } else { names.iter().filter_map(file).collect() }
 }
 
 /// The modules that Linux needs to swap to a virtio disk.
@@ -58,10 +72,16 @@ pub fn disk_modules() -> Vec<PathBuf> {
     modules(&DISK_MODULES)
 }
 
+/// The modules that Linux needs to mount the host's folders.
+pub fn host_folder_modules() -> Vec<PathBuf> {
+    let transport = DISK_MODULES.iter().filter(|name| **name != "virtio_blk");
+    modules(&Vec::from_iter(transport.chain(&HOST_FOLDER_MODULES).copied()))
+}
+
 /// The highest release among these packages, of the first flavour that has any.
 fn newest(packages: &[String]) -> Option<&str> {
     // A number must follow the prefix. That leaves out unsigned copies and most metapackages, and
-    // the rest, such as `6.12-cloud-amd64`, sort below the releases that they stand for.
+    // the rest, such as `6.12-amd64`, sort below the releases that they stand for.
     let releases = packages.iter().filter_map(|name| name.strip_prefix(PREFIX));
     let releases = releases.filter(|it| it.starts_with(|first: char| first.is_ascii_digit()));
     let numbers = |release: &str| {
@@ -71,7 +91,11 @@ fn newest(packages: &[String]) -> Option<&str> {
     FLAVOURS
         .iter()
         .find_map(|flavour| {
-            releases.clone().filter_map(|it| Some((numbers(it.strip_suffix(flavour)?), it))).max()
+            // Any other flavour, such as `-rt-amd64`, has a word where the version ends in a number.
+            let is_plain = |version: &&str| version.ends_with(|last: char| last.is_ascii_digit());
+            let version =
+                |release: &&str| release.strip_suffix(flavour).filter(is_plain).map(numbers);
+            releases.clone().filter_map(|it| Some((version(&it)?, it))).max()
         })
         .map(|(_, release)| release)
 }
@@ -107,10 +131,10 @@ fn arrange(unpacked: &Path, kept: &Path) -> Result<()> {
 
 /// Downloads the kernel. Its folder appears whole or not at all, so the modules always match it.
 pub fn install() -> Result<()> {
-    ensure!(env::var_os(OVERRIDE).is_none(), "{OVERRIDE} names no file: {:?}", image());
+    ensure!(!is_overridden(), "{OVERRIDE} names no file: {:?}", image());
     ensure!(
         super::has_apt(),
-        "set {OVERRIDE} to a kernel image, such as that of Debian's linux-image-cloud-amd64"
+        "set {OVERRIDE} to a kernel image, such as that of Debian's linux-image-amd64"
     );
     let parent = folder().with_file_name("");
     fs::create_dir_all(&parent)?;
@@ -133,12 +157,12 @@ mod tests {
             let names = releases.split(' ').map(|it| format!("{PREFIX}{it}"));
             newest(&Vec::from_iter(names)).map(String::from)
         };
-        let debian = "cloud-amd64 6.1.0-59-cloud-amd64 6.12-cloud-amd64 6.12.99+deb12-cloud-amd64 \
-            6.12.100+deb12-cloud-amd64 6.12.101+deb12-cloud-amd64-dbg 6.13.1+deb12-rt-amd64";
-        assert_eq!(newest(debian).unwrap(), "6.12.100+deb12-cloud-amd64");
+        let debian = "amd64 6.1.0-59-amd64 6.12-amd64 6.12.99+deb12-amd64 6.12.100+deb12-amd64 \
+            6.12.101+deb12-amd64-dbg 6.13.1+deb12-cloud-amd64 6.13.1+deb12-rt-amd64";
+        assert_eq!(newest(debian).unwrap(), "6.12.100+deb12-amd64");
         let ubuntu = "generic 6.8.0-90-generic 6.14.0-9-generic unsigned-6.15.0-1-generic";
         assert_eq!(newest(ubuntu).unwrap(), "6.14.0-9-generic");
-        assert_eq!(newest("cloud-amd64 6.12.9+deb12-arm64"), None);
+        assert_eq!(newest("amd64 6.12.9+deb12-arm64"), None);
     }
 
     #[test]

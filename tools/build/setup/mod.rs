@@ -156,7 +156,7 @@ impl Need {
             Self::Target(arch) if !target::is_installed(arch) => {
                 Some(format!("the Rust target {}", arch.facts().rust_target))
             }
-            Self::Linux if !linux::image().is_file() => Some(linux::DESCRIPTION.into()),
+            Self::Linux if !linux::is_installed() => Some(linux::DESCRIPTION.into()),
             Self::Unpacked(it) if !it.path().is_file() => {
                 Some(format!("a copy of {}:{}", it.package, it.arch.facts().debian_name))
             }

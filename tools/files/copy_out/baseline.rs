@@ -90,7 +90,8 @@ impl Baseline {
         place: impl Fn(&Path, bool) -> PathBuf,
     ) -> Result<Self> {
         let mut baseline = Self::default();
-        for (below, source, given) in archive.copied_within(guest) {
+        for (below, source, given) in archive.given_within(guest)? {
+            let (below, source) = (below.as_path(), source.as_path());
             let look = |path: &Path| match given {
                 Given::Link(_) => path.symlink_metadata(),
                 _ => path.metadata(),
@@ -107,7 +108,7 @@ impl Baseline {
             }
             let (content, guest_mode) = match given {
                 Given::Folder => (Content::Folder, FOLDER_MODE),
-                Given::Link(target) => (Content::Link(target.into()), PERMISSIONS),
+                Given::Link(target) => (Content::Link(target), PERMISSIONS),
                 Given::File { permissions } => {
                     (Content::File(digest(source).with_context(cannot_read)?), permissions)
                 }

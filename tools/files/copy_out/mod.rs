@@ -22,6 +22,7 @@ use pagoda_wire::digest::Digester;
 
 use crate::files::archive::{Archive, FOLDER_MODE};
 use crate::host::destination::{Drafts, cannot_write};
+use crate::host::progress::Progress;
 use crate::options::CopyOut;
 use crate::say;
 use baseline::{Content, PERMISSIONS};
@@ -61,6 +62,7 @@ pub struct Receiver {
     problems: Vec<String>,
     /// What the user should hear of, though it is no failure.
     notes: Vec<String>,
+    progress: Progress,
 }
 
 impl Receiver {
@@ -69,7 +71,14 @@ impl Receiver {
         let prepare = |it: &CopyOut| Ok((it.guest.clone(), Merge::new(it, archive)?));
         let requests = requests.iter().map(prepare).collect::<Result<_>>()?;
         let (arriving, drafts, problems, notes) = Default::default();
-        Ok(Self { requests, arriving, drafts, problems, notes })
+        Ok(Self {
+            requests,
+            arriving,
+            drafts,
+            problems,
+            notes,
+            progress: Progress::new("copying out"),
+        })
     }
 
     /// The part of the job that lets init leave out the files that have not changed.
@@ -89,6 +98,7 @@ impl Receiver {
 
     /// Takes a frame that announces a file, folder or link, or holds a part of one.
     pub fn take(&mut self, kind: Kind, payload: &[u8]) {
+        self.progress.add(payload.len());
         // A new announcement means that the last file was cut short.
         let result = match (kind, self.arriving.take()) {
             (Kind::Content, None) => Ok(()),
@@ -195,6 +205,7 @@ impl Receiver {
 
     /// Ends the writing, whether or not all has come, and gives the problems.
     fn close(&mut self) -> Vec<String> {
+        self.progress.clear();
         (self.arriving, self.drafts) = Default::default();
         for (_, merge) in &mut self.requests {
             merge.settle_folders();

@@ -1,26 +1,21 @@
-//! Finds the program to run, and copies a host's program in with its interpreter and libraries.
+//! Finds the program to run, and gives the guest a host's program with its interpreter and libraries.
 
-mod companions;
 mod libraries;
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use anyhow::{Context, Result, ensure};
-use walkdir::{DirEntry, WalkDir};
 
 use crate::build::setup;
 use crate::files::archive::Archive;
-use crate::files::elf;
+use crate::files::{elf, system};
 use crate::options::Arch;
-use companions::Companion;
-use libraries::{add_libraries, on_host};
+use libraries::on_host;
 
 /// Scripts whose interpreter is a script, as on Linux.
 const MAX_NESTING: u32 = 4;
@@ -43,17 +38,32 @@ impl fmt::Display for Unrunnable {
 
 impl std::error::Error for Unrunnable {}
 
-pub struct Program {
-    /// In the guest.
-    pub path: PathBuf,
+/// Adds programs to an archive, and notes what they need.
+pub struct Programs<'a> {
+    archive: &'a mut Archive,
+    arch: Arch,
+    /// The names of the bundled programs.
+    bundled: &'a BTreeSet<&'a str>,
+    /// Where to look for a library before the system's folders.
+    search_path: Vec<PathBuf>,
+    pub needs: Needs,
+}
+
+/// What the programs that have been added need, beside the files that they name.
+#[derive(Default)]
+pub struct Needs {
     /// The folders of libraries that the guest's loader would not find by itself.
     pub library_path: Vec<PathBuf>,
+    /// True if some program is dynamic, is a script or is installed, and so may open any of the system's files.
+    pub system: bool,
+    /// The programs and interpreters that the guest finds at the host's own paths.
+    pub in_place: Vec<PathBuf>,
 }
 
 /// Where the guest's `PATH` finds a program of the host's under this bare name, if it has one.
 pub fn brought(archive: &Archive, name: &OsStr) -> Option<PathBuf> {
     let mut paths = GUEST_PATH.iter().map(|folder| Path::new(folder).join(name));
-    paths.find(|path| archive.origin(path).is_some())
+    paths.find(|path| archive.was_given(path))
 }
 
 /// Makes each bundled name in `/bin` lead to the user's program of that name, if there is one.
@@ -67,114 +77,96 @@ pub fn let_users_programs_win(archive: &mut Archive, bundled: &BTreeSet<&str>) -
     Ok(())
 }
 
-/// A bare name is that of a program that the user has brought already, or else a bundled program's,
-/// or else is looked up in the host's `PATH`.
-pub fn add(
-    archive: &mut Archive,
-    arch: Arch,
-    name: &OsStr,
-    bundled: &BTreeSet<&str>,
-) -> Result<Program, Unrunnable> {
-    let refuse = |not_found, reason| Unrunnable { program: name.into(), not_found, reason };
-    let path = if name.as_bytes().contains(&b'/') {
-        name.into()
-    } else if let Some(path) = brought(archive, name) {
-        path
-    } else if name.to_str().is_some_and(|name| bundled.contains(name)) {
-        return Ok(Program { path: Path::new("/bin").join(name), library_path: Vec::new() });
-    } else {
-        setup::which(name).ok_or_else(|| {
-            let names = Vec::from_iter(bundled.iter().copied()).join(", ");
-            refuse(true, format!("not found in PATH or among the bundled programs ({names})"))
-        })?
-    };
-    let mut library_path = Vec::new();
-    add_executable(archive, arch, &path, &mut library_path, 0).map_err(|error| {
-        let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
-        refuse(kind == Some(io::ErrorKind::NotFound), format!("{error:#}"))
-    })?;
-    Ok(Program { path, library_path })
-}
-
-/// Adds a program that the main one will start, where the guest's `PATH` finds it too. Returns its
-/// library path.
-pub fn add_other(
-    archive: &mut Archive,
-    arch: Arch,
-    name: &OsStr,
-    bundled: &BTreeSet<&str>,
-) -> Result<Vec<PathBuf>> {
-    // The bundled programs are there anyway, so a bare name asks for the host's, if that can run.
-    let is_native = std::env::consts::ARCH == crate::options::word(arch);
-    let is_hosts = is_native && setup::which(name).is_some();
-    let none = BTreeSet::new();
-    let Program { path, library_path } =
-        add(archive, arch, name, if is_hosts { &none } else { bundled })?;
-    let in_path = GUEST_PATH.iter().any(|folder| path.with_file_name("") == Path::new(folder));
-    if !in_path && let Some(name) = path.file_name() {
-        let target = std::path::absolute(&path)?;
-        archive.add_link(&Path::new("/usr/bin").join(name), target)?;
+impl<'a> Programs<'a> {
+    pub fn new(
+        archive: &'a mut Archive,
+        arch: Arch,
+        bundled: &'a BTreeSet<&'a str>,
+        search_path: Vec<PathBuf>,
+    ) -> Self {
+        Self { archive, arch, bundled, search_path, needs: Needs::default() }
     }
-    Ok(library_path)
-}
 
-/// Adds those that exist, and the libraries of each ELF file among them. What is missing shows, if
-/// at all, when the program asks for it, as it would on the host.
-fn add_companions(archive: &mut Archive, arch: Arch, of: &Path, library_path: &mut Vec<PathBuf>) {
-    for Companion { path, without } in companions::of(of, arch) {
-        let is_wanted = |entry: &DirEntry| {
-            !without.iter().any(|start| entry.file_name().as_bytes().starts_with(start.as_bytes()))
+    /// Adds the main program. Returns its path in the guest, or `None` for a bundled one.
+    ///
+    /// A bare name is that of a program that the user has brought already, or else a bundled program's,
+    /// or else is looked up in the host's `PATH`.
+    pub fn add(&mut self, name: &OsStr) -> Result<Option<PathBuf>, Unrunnable> {
+        self.add_among(name, self.bundled)
+    }
+
+    fn add_among(
+        &mut self,
+        name: &OsStr,
+        bundled: &BTreeSet<&str>,
+    ) -> Result<Option<PathBuf>, Unrunnable> {
+        let refuse = |not_found, reason| Unrunnable { program: name.into(), not_found, reason };
+        let path = if name.as_bytes().contains(&b'/') {
+            name.into()
+        } else if let Some(path) = brought(self.archive, name) {
+            path
+        } else if name.to_str().is_some_and(|name| bundled.contains(name)) {
+            return Ok(None);
+        } else {
+            setup::which(name).ok_or_else(|| {
+                let names = Vec::from_iter(bundled.iter().copied()).join(", ");
+                refuse(true, format!("not found in PATH or among the bundled programs ({names})"))
+            })?
         };
-        let entries = WalkDir::new(path).follow_links(true).into_iter().filter_entry(is_wanted);
-        for entry in entries.flatten().filter(|entry| entry.file_type().is_file()) {
-            let path = entry.into_path();
-            if archive.origin(&path).is_none() && archive.add_copy(&path, &path).is_ok() {
-                let needs = read_if_elf(&path).and_then(|file| elf::needs(&file, arch).ok());
-                needs.map(|needs| add_libraries(archive, arch, path, needs, library_path));
-            }
-        }
+        self.add_executable(&path, 0).map_err(|error| {
+            let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+            refuse(kind == Some(io::ErrorKind::NotFound), format!("{error:#}"))
+        })?;
+        Ok(Some(path))
     }
-}
 
-fn read_if_elf(path: &Path) -> Option<Vec<u8>> {
-    let mut magic = [0; 4];
-    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).ok()?;
-    (magic == object::elf::ELFMAG).then(|| fs::read(path).ok())?
-}
-
-fn add_executable(
-    archive: &mut Archive,
-    arch: Arch,
-    path: &Path,
-    library_path: &mut Vec<PathBuf>,
-    depth: u32,
-) -> Result<()> {
-    ensure!(depth <= MAX_NESTING, "too many nested interpreters");
-    // `--add` may have put it there.
-    let host = archive.origin(path).map_or_else(|| on_host(path, arch), Path::to_owned);
-    let metadata = fs::metadata(&host)?;
-    ensure!(metadata.is_file(), "not a regular file");
-    ensure!(metadata.permissions().mode() & 0o111 != 0, "no permission to execute");
-    let file = fs::read(&host)?;
-    archive.add_copy(&host, path)?;
-    let interpreter = match file.strip_prefix(b"#!") {
-        Some(script) => {
-            let line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
-            let word = line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty());
-            Some(OsStr::from_bytes(word.context("#! names no interpreter")?).into())
+    /// Adds a program that the main one will start, where the guest's `PATH` finds it too.
+    pub fn add_other(&mut self, name: &OsStr) -> Result<()> {
+        // The bundled programs are there anyway, so a bare name asks for the host's, if that can run.
+        let (is_hosts, none) =
+            (self.arch.is_native() && setup::which(name).is_some(), BTreeSet::new());
+        let Some(path) = self.add_among(name, if is_hosts { &none } else { self.bundled })? else {
+            return Ok(());
+        };
+        let in_path = GUEST_PATH.iter().any(|folder| path.with_file_name("") == Path::new(folder));
+        if !in_path && let Some(name) = path.file_name() {
+            let target = std::path::absolute(&path)?;
+            self.archive.add_link(&Path::new("/usr/bin").join(name), target)?;
         }
-        None => {
-            let needs = elf::needs(&file, arch)?;
-            let interpreter = needs.interpreter.clone();
-            if interpreter.is_some() {
-                add_libraries(archive, arch, host.clone(), needs, library_path)?;
-                add_companions(archive, arch, &host, library_path);
+        Ok(())
+    }
+
+    fn add_executable(&mut self, path: &Path, depth: u32) -> Result<()> {
+        ensure!(depth <= MAX_NESTING, "too many nested interpreters");
+        // `--add` or `--share` may have put it there.
+        let origin = self.archive.origin(path);
+        let is_in_place = origin.is_none();
+        let host = origin.unwrap_or_else(|| on_host(path, self.arch));
+        let metadata = fs::metadata(&host)?;
+        ensure!(metadata.is_file(), "not a regular file");
+        ensure!(metadata.permissions().mode() & 0o111 != 0, "no permission to execute");
+        let file = fs::read(&host)?;
+        self.archive.add_program(&host, path)?;
+        let interpreter = match file.strip_prefix(b"#!") {
+            Some(script) => {
+                let line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
+                let word = line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty());
+                Some(OsStr::from_bytes(word.context("#! names no interpreter")?).into())
             }
-            interpreter
-        }
-    };
-    interpreter.map_or(Ok(()), |interpreter| {
-        add_executable(archive, arch, &interpreter, library_path, depth + 1)
-            .with_context(|| format!("its interpreter {interpreter:?}"))
-    })
+            None => {
+                let needs = elf::needs(&file, self.arch)?;
+                let interpreter = needs.interpreter.clone();
+                if interpreter.is_some() {
+                    self.add_libraries(&host, needs)?;
+                }
+                interpreter
+            }
+        };
+        self.needs.system |= interpreter.is_some() || is_in_place && system::is_installed(&host);
+        self.needs.in_place.extend(is_in_place.then_some(host));
+        interpreter.map_or(Ok(()), |interpreter: PathBuf| {
+            self.add_executable(&interpreter, depth + 1)
+                .with_context(|| format!("its interpreter {interpreter:?}"))
+        })
+    }
 }

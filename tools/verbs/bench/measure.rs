@@ -62,6 +62,7 @@ fn spec(tables: &[Table], boot: &[Place]) -> Spec {
     // Under --icount, and in Bochs, the guest's clock stops while the guest waits.
     let follows_the_host = !options.icount || *source == Source::Boot;
     options.watches_host = options.machine == Emulator::Qemu && follows_the_host;
+    options.is_benchmark = true;
     if let Source::Program(program) = source {
         return program.spec(options);
     }

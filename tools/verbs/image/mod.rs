@@ -3,6 +3,7 @@
 mod menu;
 mod output;
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -70,6 +71,20 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         None => Spec::new(options.clone(), &arguments.command),
     };
     let mut archive = spec.archive(is_shell)?;
+    let mut used = BTreeSet::new();
+    // Nobody knows what will be typed at a shell.
+    if archive.has_system_folders() && !is_shell {
+        say!("rehearsing in QEMU, to find which of the host's files to carry");
+        used = match &sweep {
+            Some(sweep) => Spec::new(
+                options.clone(),
+                ["bench"].into_iter().chain(sweep.apps.iter().map(String::as_str)),
+            ),
+            None => spec.clone(),
+        }
+        .rehearse()?;
+    }
+    archive.carry(&used)?;
     if let Some(input) = file.as_ref().filter(|file| archive.copies(file)) {
         bail!("{input:?} goes into the image, so the image cannot replace it");
     }
@@ -114,7 +129,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 /// Refuses the options that describe an emulator, and turns `--timeout` into the kernel's deadline.
 fn for_hardware(given: &Options) -> Result<Options> {
     let Options { arch, kernel, checked, stats, verbose, timeout, .. } = *given;
-    let Options { settings, additions, other_programs, swap, loader, .. } = given.clone();
+    let Options {
+        settings, additions, shares, other_programs, variables, user, swap, loader, ..
+    } = given.clone();
     let mut options = Options {
         arch,
         kernel,
@@ -124,15 +141,18 @@ fn for_hardware(given: &Options) -> Result<Options> {
         timeout,
         settings,
         additions,
+        shares,
         other_programs,
+        variables,
+        user,
         swap,
         loader,
         ..Options::default()
     };
     ensure!(
         options == *given,
-        "image takes only --arch, --kernel, --set, --add, --with, --swap ram:SIZE, --timeout, --checked, \
-         --stats, --limine and --grub; to use less of a machine, --set maxcpus or maxmem_mib"
+        "image takes only --arch, --kernel, --set, --add, --share, --with, --env, --user, \
+         --swap ram:SIZE, --timeout, --checked, --stats, --limine and --grub; to use less of a machine, --set maxcpus or maxmem_mib"
     );
     ensure!(!options.swaps_to_disk(), "image takes only --swap ram:SIZE");
     ensure!(arch != Arch::Armv7, "image needs --arch x86_64 or aarch64: Limine has no ARMv7 port");
@@ -144,8 +164,7 @@ fn for_hardware(given: &Options) -> Result<Options> {
             .settings
             .insert(0, assignment.map_err(|why: String| anyhow::anyhow!("--timeout: {why}"))?);
     }
-    // How much RAM there will be is not known.
-    options.mem = u64::MAX / 2;
+    options.mem = Options::UNKNOWN_MEMORY;
     Ok(options)
 }
 

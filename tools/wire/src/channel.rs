@@ -1,6 +1,6 @@
-//! What the command and the guest's init say to each other over the serial line.
+//! What the command and the guest's init say to each other, over a virtio port or the serial line.
 //!
-//! The line also carries the kernel's log, so each message is a frame, and whatever is outside a
+//! The serial line also carries the kernel's log, so each message is a frame, and whatever is outside a
 //! frame is log. Numbers are little-endian. A gap in the sequence shows that a frame was damaged.
 //!
 //! ```text
@@ -10,18 +10,24 @@
 //! +-------+------+----------+--------+---------+---------------------------+
 //! ```
 
+use alloc::vec::Vec;
 use core::fmt;
 
 /// No UTF-8 text holds this byte.
 const MAGIC: u8 = 0xf5;
 const HEADER: usize = 5;
-pub(crate) static CHECKSUM: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
+pub(crate) static CHECKSUM: crc::Crc<u32, crc::Table<16>> =
+    crc::Crc::<u32, crc::Table<16>>::new(&crc::CRC_32_ISO_HDLC);
 
 /// The bytes of a frame that are not payload.
 pub const OVERHEAD: usize = HEADER + size_of::<u32>();
 /// Short enough to reach the line in one piece, and to fit the input buffer of either kernel.
 pub const MAX_FRAME: usize = 4000;
 pub const MAX_PAYLOAD: usize = MAX_FRAME - OVERHEAD;
+/// A port takes longer frames, which cost fewer calls and turns. Linux writes no more at once.
+pub const MAX_PORT_PAYLOAD: usize = (32 << 10) - OVERHEAD;
+/// The port's name in `/dev`, on either kernel.
+pub const PORT_NAME: &str = "vport0p1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -97,28 +103,23 @@ impl<'a> Entry<'a> {
     }
 }
 
+#[derive(Default)]
 pub struct Encoder {
-    frame: [u8; MAX_FRAME],
+    frame: Vec<u8>,
     sequence: u8,
 }
 
-impl Default for Encoder {
-    fn default() -> Self {
-        Self { frame: [0; MAX_FRAME], sequence: 0 }
-    }
-}
-
 impl Encoder {
-    /// The next frame. `payload` is at most [`MAX_PAYLOAD`] bytes.
+    /// The next frame. `payload` is at most [`MAX_PAYLOAD`] bytes, or on a port [`MAX_PORT_PAYLOAD`].
     pub fn encode(&mut self, kind: Kind, payload: &[u8]) -> &[u8] {
         let [low, high] = (payload.len() as u16).to_le_bytes();
-        let frame = &mut self.frame[..payload.len() + OVERHEAD];
-        let (body, checksum) = frame.split_at_mut(HEADER + payload.len());
-        body[..HEADER].copy_from_slice(&[MAGIC, kind as u8, self.sequence, low, high]);
-        body[HEADER..].copy_from_slice(payload);
-        checksum.copy_from_slice(&CHECKSUM.checksum(body).to_le_bytes());
+        self.frame.clear();
+        self.frame.reserve_exact(payload.len() + OVERHEAD);
+        self.frame.extend_from_slice(&[MAGIC, kind as u8, self.sequence, low, high]);
+        self.frame.extend_from_slice(payload);
+        self.frame.extend(CHECKSUM.checksum(&self.frame).to_le_bytes());
         self.sequence = self.sequence.wrapping_add(1);
-        frame
+        &self.frame
     }
 }
 
@@ -140,7 +141,8 @@ impl fmt::Display for LostFrame {
 impl core::error::Error for LostFrame {}
 
 pub struct Decoder {
-    buffer: [u8; MAX_FRAME],
+    /// As long as the longest frame.
+    buffer: Vec<u8>,
     start: usize,
     end: usize,
     sequence: u8,
@@ -148,11 +150,16 @@ pub struct Decoder {
 
 impl Default for Decoder {
     fn default() -> Self {
-        Self { buffer: [0; MAX_FRAME], start: 0, end: 0, sequence: 0 }
+        Self { buffer: alloc::vec![0; MAX_FRAME], start: 0, end: 0, sequence: 0 }
     }
 }
 
 impl Decoder {
+    /// A decoder for the longer frames of a port.
+    pub fn for_port() -> Self {
+        Self { buffer: alloc::vec![0; MAX_PORT_PAYLOAD + OVERHEAD], start: 0, end: 0, sequence: 0 }
+    }
+
     /// Takes in more of the line, once [`Decoder::next_piece`] has returned `None`.
     pub fn fill<E>(
         &mut self,
@@ -175,7 +182,7 @@ impl Decoder {
         match *bytes {
             [MAGIC, kind, sequence, low, high, ..] => {
                 let length = usize::from(u16::from_le_bytes([low, high])) + OVERHEAD;
-                if let Some(kind) = Kind::from_byte(kind).filter(|_| length <= MAX_FRAME) {
+                if let Some(kind) = Kind::from_byte(kind).filter(|_| length <= self.buffer.len()) {
                     let Some((body, checksum)) =
                         bytes.get(..length).and_then(<[u8]>::split_last_chunk)
                     else {
@@ -212,6 +219,10 @@ pub mod job {
     pub const PROGRAM: u8 = b'p';
     pub const ARGUMENT: u8 = b'a';
     pub const VARIABLE: u8 = b'v';
+    /// The IDs of the program's user and group, as `USER GROUP`.
+    pub const USER: u8 = b'u';
+    /// Frames travel over the virtio port, and not the serial line.
+    pub const PORT: u8 = b'q';
     pub const DIRECTORY: u8 = b'd';
     /// Send the counters at the end.
     pub const COUNTERS: u8 = b'c';
@@ -268,7 +279,7 @@ pub mod job {
 #[cfg(test)]
 mod tests {
     extern crate std;
-    use std::{io::Read, vec::Vec};
+    use std::io::Read;
 
     use super::*;
 

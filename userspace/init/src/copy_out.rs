@@ -9,7 +9,7 @@ use core::ffi::CStr;
 
 use pagoda_runtime::linux::{AT_SYMLINK_NOFOLLOW, O_RDONLY, S_IFDIR, S_IFLNK, S_IFMT, S_IFREG};
 use pagoda_runtime::{Errno, Result, fs};
-use pagoda_wire::channel::{Entry, Kind, MAX_PAYLOAD, job};
+use pagoda_wire::channel::{Entry, Kind, job};
 use pagoda_wire::digest::{Digest, Digester};
 
 use crate::line::Line;
@@ -77,7 +77,7 @@ impl Request<'_> {
                     return announce(line, Kind::SameFile, mode as u16);
                 }
                 announce(line, Kind::File, mode as u16)?;
-                for_each_part(&path, |part| line.send(Kind::Content, part))?;
+                for_each_part(&path, line.max_payload, |part| line.send(Kind::Content, part))?;
                 line.send(Kind::Content, &[])
             }
             _ => announce(line, Kind::NotCopied, 0),
@@ -87,7 +87,7 @@ impl Request<'_> {
 
 fn digest(path: &CStr, line: &mut Line) -> Result<Digest> {
     let (mut digester, mut reads) = (Digester::default(), 0);
-    for_each_part(path, |part| {
+    for_each_part(path, line.max_payload, |part| {
         digester.add(part);
         reads = (reads + 1) % READS_PER_SIGN_OF_LIFE;
         if reads == 0 { line.send(Kind::Reporting, &[]) } else { Ok(()) }
@@ -95,9 +95,13 @@ fn digest(path: &CStr, line: &mut Line) -> Result<Digest> {
     Ok(digester.finish())
 }
 
-/// Reads a file in parts that each fit a frame. No part is empty.
-fn for_each_part(path: &CStr, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    let (file, mut buffer) = (fs::open(path, O_RDONLY)?, [0; MAX_PAYLOAD]);
+/// Reads a file in parts of up to `len` bytes. No part is empty.
+fn for_each_part(
+    path: &CStr,
+    len: usize,
+    mut visit: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let (file, mut buffer) = (fs::open(path, O_RDONLY)?, alloc::vec![0; len]);
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok(()),

@@ -1,13 +1,17 @@
-//! The guest's end of the serial line.
+//! The guest's end of the line to the command: a virtio port, or the serial line.
 #![allow(unsafe_code)]
 
+use alloc::format;
 use core::ffi::CStr;
+use core::time::Duration;
 
 use linux_raw_sys::ioctl::TCSBRK;
 use pagoda_runtime::io::{Fd, OwnedFd, Poll, STDIN};
 use pagoda_runtime::linux::{O_NOCTTY, O_RDWR};
-use pagoda_runtime::{Errno, Result, fs};
-use pagoda_wire::channel::{Decoder, Encoder, Kind, MAX_PAYLOAD, Piece};
+use pagoda_runtime::{Errno, Result, fs, time};
+use pagoda_wire::channel::{
+    Decoder, Encoder, Kind, MAX_PAYLOAD, MAX_PORT_PAYLOAD, PORT_NAME, Piece,
+};
 
 use crate::appliance::Recorder;
 
@@ -23,11 +27,21 @@ pub enum Peer {
     Person,
 }
 
+/// How to wait until what has been written has left the machine.
+enum Drain {
+    /// It has, by the time that `write` returns.
+    Needless,
+    Terminal,
+    /// Linux has no way to tell for a port. The command stops the machine once it has the last frame.
+    Never,
+}
+
 pub struct Line {
     pub peer: Peer,
     device: OwnedFd,
-    /// Whether `write` returns before the bytes have left.
-    buffered: bool,
+    drain: Drain,
+    /// The longest payload of a frame.
+    pub max_payload: usize,
     encoder: Encoder,
     decoder: Decoder,
 }
@@ -35,18 +49,31 @@ pub struct Line {
 impl Line {
     /// Pagoda's console, which is raw already.
     pub fn console() -> Result<Self> {
-        Ok(Self::new(STDIN.duplicate(0)?, false))
+        Ok(Self::new(STDIN.duplicate(0)?, Drain::Needless))
     }
 
     pub fn terminal(path: &CStr) -> Result<Self> {
         let device = fs::open(path, O_RDWR | O_NOCTTY)?;
         device.make_raw()?;
-        Ok(Self::new(device, true))
+        Ok(Self::new(device, Drain::Terminal))
     }
 
-    fn new(device: OwnedFd, buffered: bool) -> Self {
+    /// The virtio port. Linux makes its file some time after it has found the device.
+    pub fn port(is_linux: bool) -> Result<Self> {
+        let path = fs::path(format!("/dev/{PORT_NAME}"))?;
+        let device = loop {
+            match fs::open(&path, O_RDWR) {
+                Err(Errno::ENOENT) if is_linux => time::sleep(Duration::from_millis(1)),
+                device => break device?,
+            }
+        };
+        let line = Self::new(device, if is_linux { Drain::Never } else { Drain::Needless });
+        Ok(Self { max_payload: MAX_PORT_PAYLOAD, decoder: Decoder::for_port(), ..line })
+    }
+
+    fn new(device: OwnedFd, drain: Drain) -> Self {
         let (peer, encoder, decoder) = Default::default();
-        Self { peer, device, buffered, encoder, decoder }
+        Self { peer, device, drain, max_payload: MAX_PAYLOAD, encoder, decoder }
     }
 
     pub fn send(&mut self, kind: Kind, payload: &[u8]) -> Result<()> {
@@ -68,7 +95,7 @@ impl Line {
     }
 
     pub fn send_all(&mut self, kind: Kind, bytes: &[u8]) -> Result<()> {
-        bytes.chunks(MAX_PAYLOAD).try_for_each(|payload| self.send(kind, payload))
+        bytes.chunks(self.max_payload).try_for_each(|payload| self.send(kind, payload))
     }
 
     pub fn has_input(&self) -> Poll {
@@ -94,8 +121,12 @@ impl Line {
 
     /// Waits until all that was sent has left, so that powering off loses nothing.
     pub fn drain(&self) -> Result<()> {
-        if !self.buffered {
-            return Ok(());
+        match self.drain {
+            Drain::Needless => return Ok(()),
+            Drain::Terminal => {}
+            Drain::Never => loop {
+                time::sleep(Duration::from_secs(3600));
+            },
         }
         loop {
             // SAFETY: with any argument but 0 this is `tcdrain`, which involves no memory.

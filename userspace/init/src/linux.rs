@@ -30,6 +30,7 @@ pub fn prepare(job: &[u8]) -> Step {
     }
     raise_loopback().during("start the loopback device")?;
     job::values(job, job::LINUX_MODULE).try_for_each(load).during("load a driver")?;
+    crate::host_folders::mount_all().during("mount the host's folders")?;
     job::values(job, job::LINUX_SWAP_PAGES)
         .try_for_each(start_swapping)
         .during("start swapping")?;
@@ -79,7 +80,11 @@ fn load(module: &CStr) -> Result<()> {
     let flags = if module.to_bytes().ends_with(b".ko") { 0 } else { COMPRESSED };
     let file = fs::open(module, O_RDONLY)?;
     // SAFETY: the kernel only reads the empty list of parameters.
-    unsafe { syscall!(__NR_finit_module, file.number(), c"".as_ptr(), flags) }.map(drop)
+    match unsafe { syscall!(__NR_finit_module, file.number(), c"".as_ptr(), flags) } {
+        // The disk and the host's folders have some drivers in common.
+        Ok(_) | Err(Errno::EEXIST) => Ok(()),
+        Err(error) => Err(error),
+    }
 }
 
 /// Writes the header that `mkswap` would: a version, the last page, and a signature.

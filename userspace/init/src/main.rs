@@ -9,11 +9,13 @@ extern crate alloc;
 mod appliance;
 mod children;
 mod copy_out;
+mod host_folders;
 mod line;
 mod linux;
 mod relay;
 mod terminal;
 mod trace;
+mod user;
 
 use core::ffi::CStr;
 
@@ -56,12 +58,12 @@ fn main() -> u8 {
 
 fn serve() -> Step {
     let job = fs::read(job::PATH).during("read the job")?;
-    let mut line = match job::values(&job, job::LINUX_TERMINAL).next() {
-        None => Line::console().during("use the console")?,
-        Some(terminal) => {
-            linux::prepare(&job)?;
-            Line::terminal(terminal).during("open the serial line")?
-        }
+    let terminal = job::values(&job, job::LINUX_TERMINAL).next();
+    terminal.map(|_| linux::prepare(&job)).transpose()?;
+    let mut line = match (job::values(&job, job::PORT).next(), terminal) {
+        (Some(_), _) => Line::port(terminal.is_some()).during("open the virtio port")?,
+        (None, Some(terminal)) => Line::terminal(terminal).during("open the serial line")?,
+        (None, None) => Line::console().during("use the console")?,
     };
     signal::ignore(SIGPIPE).during("ignore SIGPIPE")?;
     if let Some(facts) = job::values(&job, job::APPLIANCE).next() {
@@ -118,6 +120,7 @@ fn run(job: &[u8], last: Option<&CStr>, line: &mut Line) -> Step<(Kind, u8)> {
             .into_iter()
             .try_for_each(|(pipe, target)| pipe.duplicate_to(target))
             .and_then(|()| size.map_or(Ok(()), |_| terminal::take_control()))
+            .and_then(|()| value(job::USER).map_or(Ok(()), user::assume))
             .and_then(|()| signal::reset(SIGPIPE));
         let error = prepared.err().unwrap_or_else(|| {
             simulator::count();

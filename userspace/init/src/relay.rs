@@ -10,7 +10,7 @@ use pagoda_runtime::io::{self, Fd, OwnedFd, Poll};
 use pagoda_runtime::linux::SIGKILL;
 use pagoda_runtime::process::{Pid, Status};
 use pagoda_runtime::{Errno, Result, signal};
-use pagoda_wire::channel::{Kind, MAX_PAYLOAD};
+use pagoda_wire::channel::Kind;
 
 use crate::{children::Children, line::Line};
 
@@ -20,8 +20,10 @@ const OUTPUTS: [Kind; 2] = [Kind::Stdout, Kind::Stderr];
 pub struct Relay<'a> {
     line: &'a mut Line,
     stdin: Option<OwnedFd>,
-    /// A frame's worth of input. It is under `PIPE_BUF`, so a writable pipe takes it whole.
+    /// What is left of a frame of input.
     input: Vec<u8>,
+    /// Room for a frame of output.
+    buffer: Vec<u8>,
     /// In the order of [`OUTPUTS`].
     outputs: [Option<OwnedFd>; 2],
 }
@@ -43,10 +45,13 @@ fn poll(polls: &mut [Poll], timeout: Option<Duration>) -> Result<usize> {
 impl<'a> Relay<'a> {
     pub fn new(line: &'a mut Line, stdin: OwnedFd, stdout: OwnedFd, stderr: OwnedFd) -> Self {
         let stdin = line.can_speak().then_some(stdin);
-        Self { line, stdin, input: Vec::new(), outputs: [Some(stdout), Some(stderr)] }
+        let buffer = alloc::vec![0; line.max_payload];
+        Self { line, stdin, input: Vec::new(), buffer, outputs: [Some(stdout), Some(stderr)] }
     }
 
     pub fn until_end_of(mut self, program: Pid, children: &Children) -> Result<Status> {
+        // A write must take only what fits, since the program may be waiting to write too.
+        self.stdin.iter().try_for_each(|stdin| stdin.set_nonblocking())?;
         self.line.send(Kind::Stdin, &[])?;
         loop {
             let [stdout, stderr] = self.output_polls();
@@ -74,24 +79,31 @@ impl<'a> Relay<'a> {
     }
 
     fn send_output(&mut self, polls: [Poll; 2]) -> Result<()> {
-        let mut buffer = [0; MAX_PAYLOAD];
         for (at, poll) in polls.iter().enumerate().filter(|(_, poll)| poll.is_ready()) {
-            match poll.fd.read(&mut buffer) {
+            match poll.fd.read(&mut self.buffer) {
+                // A terminal is one file for both directions, so its reads do not wait either.
+                Err(Errno::EAGAIN) => {}
                 // The error is how a terminal says that the last program has closed it.
                 Ok(0) | Err(Errno::EIO) => self.outputs[at] = None,
-                count => self.line.send(OUTPUTS[at], &buffer[..count?])?,
+                count => self.line.send(OUTPUTS[at], &self.buffer[..count?])?,
             }
         }
         Ok(())
     }
 
     fn feed_input(&mut self) -> Result<()> {
-        let written = fd(self.stdin.as_ref()).write_all(&self.input);
-        self.input.clear();
-        match written {
-            Err(Errno::EPIPE | Errno::EIO) => Ok(()), // Nobody reads any more, so ask for no more.
-            written => written.and_then(|()| self.line.send(Kind::Stdin, &[])),
+        match fd(self.stdin.as_ref()).write(&self.input) {
+            Err(Errno::EAGAIN) => {}
+            // Nobody reads any more, so ask for no more.
+            Err(Errno::EPIPE | Errno::EIO) => self.input.clear(),
+            count => {
+                self.input.drain(..count?);
+                if self.input.is_empty() {
+                    self.line.send(Kind::Stdin, &[])?;
+                }
+            }
         }
+        Ok(())
     }
 
     fn listen(&mut self) -> Result<()> {

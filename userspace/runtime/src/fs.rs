@@ -105,11 +105,16 @@ pub fn mount(kind: &CStr, target: &CStr) -> Result<()> {
 
 /// A file's type and permissions. `flags` are `AT_*` bits.
 pub fn mode(path: &CStr, flags: u32) -> Result<u32> {
+    attributes(path, flags).map(|facts| facts.stx_mode.into())
+}
+
+/// What `stat` says of a file. `flags` are `AT_*` bits.
+pub fn attributes(path: &CStr, flags: u32) -> Result<statx> {
     // SAFETY: zero is a valid `statx`, and the kernel writes one.
     unsafe {
-        let (mut facts, wanted) = (core::mem::zeroed::<statx>(), STATX_TYPE | STATX_MODE);
-        syscall!(__NR_statx, AT_FDCWD, path.as_ptr(), flags, wanted, &raw mut facts)?;
-        Ok(facts.stx_mode.into())
+        let mut facts = core::mem::zeroed::<statx>();
+        syscall!(__NR_statx, AT_FDCWD, path.as_ptr(), flags, STATX_BASIC_STATS, &raw mut facts)?;
+        Ok(facts)
     }
 }
 

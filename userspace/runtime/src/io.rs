@@ -139,6 +139,13 @@ impl Fd {
         }
     }
 
+    /// Gives the open file to a user and a group.
+    pub fn set_owner(self, user: u32, group: u32) -> Result<()> {
+        // SAFETY: the kernel only reads the empty path.
+        unsafe { syscall!(__NR_fchownat, self.0, c"".as_ptr(), user, group, AT_EMPTY_PATH) }
+            .map(drop)
+    }
+
     pub fn is_terminal(self) -> bool {
         let mut modes = core::mem::MaybeUninit::<termios>::uninit();
         // SAFETY: the request writes a `termios`.

@@ -40,6 +40,14 @@ pub fn set_user(id: u16) -> Result<()> {
     unsafe { syscall!(__NR_setuid, usize::from(id)) }.map(drop)
 }
 
+/// Takes on a group and a user for good, in the calling thread.
+pub fn set_ids(user: u32, group: u32) -> Result<()> {
+    #[cfg(target_arch = "arm")]
+    use crate::linux::{__NR_setgid32 as __NR_setgid, __NR_setuid32 as __NR_setuid};
+    // SAFETY: no memory is involved.
+    unsafe { syscall!(__NR_setgid, group).and_then(|_| syscall!(__NR_setuid, user)) }.map(drop)
+}
+
 /// The name in `/proc/PID/comm`, of which 15 bytes are kept.
 pub fn set_name(name: &CStr) -> Result<()> {
     const PR_SET_NAME: usize = 15;

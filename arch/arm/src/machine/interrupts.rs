@@ -3,6 +3,7 @@
 use pagoda_hal::{Interrupt, Ipi};
 use pagoda_support::{SetAtBoot, deadline};
 
+use super::virtio::PerDevice;
 use super::{clock, console, gic, instructions, smp};
 use crate::Line;
 
@@ -11,7 +12,7 @@ const SHOOTDOWN: Line = Line(0);
 const RESCHEDULE: Line = Line(1);
 static TIMER: SetAtBoot<Line> = SetAtBoot::new(Line(0));
 static CONSOLE: SetAtBoot<Option<Line>> = SetAtBoot::new(None);
-static DISK: SetAtBoot<Option<Line>> = SetAtBoot::new(None);
+static VIRTIO: SetAtBoot<PerDevice<Line>> = SetAtBoot::new(PerDevice::new());
 
 /// Lets the first CPU take its timer's interrupt, and those of other CPUs.
 ///
@@ -27,13 +28,13 @@ pub(super) unsafe fn init(timer: Line) {
 ///
 /// # Safety
 /// No other CPU has started.
-pub(super) unsafe fn route_devices(console: Option<Line>, disk: Option<Line>) {
+pub(super) unsafe fn route_devices(console: Option<Line>, virtio: PerDevice<Line>) {
     // SAFETY: the caller's promise.
     unsafe {
         CONSOLE.set(console);
-        DISK.set(disk);
+        VIRTIO.set(virtio);
     }
-    console.into_iter().chain(disk).for_each(gic::route_here);
+    console.into_iter().chain(VIRTIO.iter().copied()).for_each(gic::route_here);
     console::unmute();
 }
 
@@ -67,7 +68,7 @@ pub fn acknowledge() -> Interrupt {
             console::mute();
             Interrupt::Console
         }
-        _ if Some(line) == *DISK => Interrupt::Disk,
+        _ if VIRTIO.contains(&line) => Interrupt::Virtio,
         _ => Interrupt::Spurious,
     });
     smp::stop_if_told();

@@ -23,7 +23,7 @@ use core::ops::Range;
 use core::slice;
 
 use fdt::Fdt;
-use pagoda_hal::{BootInfo, Halt, PhysAddr, Platform};
+use pagoda_hal::{BootInfo, Halt, PhysAddr, Platform, VirtioDevice};
 use pagoda_support::frame_ranges::FrameRanges;
 use pagoda_support::options::{self, OPTIONS};
 use pagoda_support::topology::roll_call_limit;
@@ -34,6 +34,7 @@ use power::cannot_start;
 use registers::Registers;
 
 static mut BOARD: Board = Board::EMPTY;
+static VIRTIO: SetAtBoot<virtio::PerDevice<VirtioDevice>> = SetAtBoot::new(heapless::Vec::new());
 static BOOT_INFO: SetAtBoot<Option<BootInfo>> = SetAtBoot::new(None);
 
 /// # Safety
@@ -110,8 +111,9 @@ pub unsafe fn start(
         interrupts::init(timer.line);
         let platform = if board.is_virtual { Platform::Virtual } else { Platform::Unknown };
         smp::call_roll(topology, other_cpu_entry, roll_call_limit(platform));
-        let (disk, disk_line) = virtio::find_disk(&board.virtio, &mut map).unzip();
-        interrupts::route_devices(board.uart.as_ref().map(|uart| uart.line), disk_line);
+        let (devices, lines) = virtio::find(&board.virtio, &mut map);
+        VIRTIO.set(devices);
+        interrupts::route_devices(board.uart.as_ref().map(|uart| uart.line), lines);
 
         // A PL031's first register counts seconds.
         let unix_time = board.rtc.clone().map_or(board.unix_time, |rtc| map(rtc).read(0).into());
@@ -127,7 +129,7 @@ pub unsafe fn start(
             platform,
             unix_time,
             seed: board.seed,
-            disk,
+            virtio: VIRTIO.as_slice(),
         }));
     }
     BOOT_INFO.as_ref().expect("just set")

@@ -28,7 +28,8 @@ const LOCAL_X2APIC: u8 = 9;
 
 pub struct Board {
     pub console_line: Option<io_apic::Line>,
-    pub disk_line: Option<io_apic::Line>,
+    /// The line of each ISA interrupt. Firmware steers the PCI devices' pins to these.
+    pub isa_lines: [Option<io_apic::Line>; 16],
     pub pm_timer_port: Option<u16>,
     pub is_an_emulators: bool,
 }
@@ -39,7 +40,6 @@ pub struct Board {
 /// `root` is the loader's, the CPU is on the tables that `builder` edits, and no other has started.
 pub unsafe fn read(
     root: AcpiRoot,
-    disk_irq: Option<u8>,
     topology: &mut Topology,
     builder: &mut Builder,
 ) -> Result<Board, &'static str> {
@@ -76,7 +76,7 @@ pub unsafe fn read(
 
     Ok(Board {
         console_line: console::isa_irq().and_then(|irq| isa_line(irq, madt)),
-        disk_line: disk_irq.and_then(|irq| isa_line(irq, madt)),
+        isa_lines: core::array::from_fn(|irq| isa_line(irq as u8, madt)),
         pm_timer_port: fadt
             .and_then(|fadt| fadt.pm_timer_block().ok().flatten())
             .filter(|block| block.address_space == AddressSpace::SystemIo)

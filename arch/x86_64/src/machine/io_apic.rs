@@ -50,6 +50,7 @@ pub unsafe fn mask_lines(registers: PhysAddr) {
 }
 
 /// An input of an I/O APIC.
+#[derive(Clone, Copy)]
 pub struct Line {
     pub registers: PhysAddr,
     pub pin: u32,

@@ -1,7 +1,6 @@
-//! Finds a virtio block device on the first PCI bus, as the firmware has set it up.
+//! Finds the virtio devices on the first PCI bus, as the firmware has set it up.
 
-use pagoda_hal::{Disk, PciFunction};
-use pagoda_support::SetAtBoot;
+use pagoda_hal::{MAX_VIRTIO_DEVICES, PciFunction, VirtioDevice};
 use pagoda_support::frame_ranges::frames_touching;
 use x86_64::instructions::port::Port;
 
@@ -16,8 +15,9 @@ const INTERRUPT_LINE: u8 = 0x3c;
 /// QEMU keeps all of virtio's registers behind this BAR, which has 64 bits.
 const REGISTERS_BAR: u8 = 0x20;
 
-/// The device's number, then the vendor's. It has no legacy interface.
-const VIRTIO_BLOCK: u32 = 0x1042_1af4;
+/// The identities of the devices that the kernel drives: a disk, a serial port and a 9P server. Each is
+/// the device's number, then the vendor's. They have no legacy interface.
+const DRIVEN: [u32; 3] = [0x1042_1af4, 0x1043_1af4, 0x1049_1af4];
 const MEMORY_AND_BUS_MASTER: u32 = 0b110;
 const BAR_FLAGS: u32 = 0xf;
 
@@ -25,10 +25,19 @@ const BAR_FLAGS: u32 = 0xf;
 #[derive(Clone, Copy, Debug)]
 pub struct Function(u32);
 
-static DISK: SetAtBoot<Function> = SetAtBoot::new(Function(0));
+/// Every device that the bus can have, so that the kernel can be lent one for good.
+static BUS: [Function; MAX_VIRTIO_DEVICES] = {
+    let (mut bus, mut device) = ([Function(0); _], 0);
+    while device < MAX_VIRTIO_DEVICES {
+        bus[device] = Function(device as u32);
+        device += 1;
+    }
+    bus
+};
 
-pub fn find_disk() -> Option<Function> {
-    (0..32).map(Function).find(|function| function.read(IDENTITY) == VIRTIO_BLOCK)
+/// Yields the devices that the kernel has a driver for.
+pub fn find_virtio() -> impl Iterator<Item = &'static Function> {
+    BUS.iter().filter(|function| DRIVEN.contains(&function.read(IDENTITY)))
 }
 
 impl Function {
@@ -47,7 +56,7 @@ impl Function {
     ///
     /// # Safety
     /// No other CPU has started.
-    pub unsafe fn enable(self, builder: &mut Builder) -> Disk {
+    pub unsafe fn enable(&'static self, builder: &mut Builder) -> VirtioDevice {
         let (low, high) = (self.read(REGISTERS_BAR), self.read(REGISTERS_BAR + 4));
         // SAFETY: the caller's promise. The BAR is sized with decoding off, and then put back.
         let len = unsafe {
@@ -56,12 +65,11 @@ impl Function {
             let mask = self.read(REGISTERS_BAR) & !BAR_FLAGS;
             self.write(REGISTERS_BAR, low);
             self.write(COMMAND, MEMORY_AND_BUS_MASTER);
-            DISK.set(self);
             mask.wrapping_neg() as usize
         };
         let start = (high as usize) << 32 | (low & !BAR_FLAGS) as usize;
         builder.map_direct(frames_touching(start..start + len), DEVICE);
-        Disk::Pci(&*DISK)
+        VirtioDevice::Pci(self)
     }
 }
 

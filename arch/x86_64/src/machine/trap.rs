@@ -29,7 +29,7 @@ pub const CONSOLE: u8 = 32;
 pub const TIMER: u8 = 33;
 pub const RESCHEDULE: u8 = 34;
 pub const SHOOTDOWN: u8 = 35;
-pub const DISK: u8 = 36;
+pub const VIRTIO: u8 = 36;
 /// Stands for every higher vector too.
 pub const UNEXPECTED: u8 = 37;
 /// What the entry code returns for a system call, which has no vector.
@@ -170,7 +170,7 @@ fn acknowledge(vector: u8) -> Interrupt {
             console::mute();
             Interrupt::Console
         }
-        DISK => Interrupt::Disk,
+        VIRTIO => Interrupt::Virtio,
         TIMER => {
             clock::on_interrupt();
             Interrupt::Timer

@@ -17,23 +17,20 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_abi::counters::Counter;
-use pagoda_abi::settings::Setting;
 use pagoda_core::machine::{NO_MEMORY, spin_until};
 use pagoda_core::sync::Lock;
-use pagoda_core::time::{self, MILLISECOND};
-use pagoda_core::{Frame, Kernel, WaitQueue, counters, settings};
-use pagoda_hal::{Disk, PAGE_SIZE, SwapSlot};
+use pagoda_core::time;
+use pagoda_core::{Frame, Kernel, WaitQueue, counters};
+use pagoda_hal::{PAGE_SIZE, SwapSlot};
 use pagoda_vm::{IoError, MAX_SLOTS, SwapDevice};
 use pagoda_wire::swap::{SIGNATURE, SIGNATURE_PAGE};
 use spin::Once;
 
-use crate::virtio::{Direction, Queue};
+use crate::virtio::block::{Direction, Queue};
+use crate::virtio::{self, Device, deadline};
 
 /// The page of the disk that holds slot 0. The signature comes before it.
 const FIRST_SLOT_PAGE: u64 = (SIGNATURE_PAGE / PAGE_SIZE) as u64;
-/// How often a waiting thread polls the queue itself. The CPU that gets the disk's interrupt may be
-/// busy in the kernel, where interrupts are masked.
-const POLL_INTERVAL: u64 = 10 * MILLISECOND;
 
 /// The one disk's queue, in a static so that the interrupt handler can reach it.
 static QUEUE: Once<Lock<Box<Queue>>> = Once::new();
@@ -50,12 +47,8 @@ pub struct DiskSwap {
 impl DiskSwap {
     /// Sets up the disk. Returns `None` if it lacks the signature that marks it for swap, and then
     /// never writes to it. The error is a message for the user.
-    ///
-    /// # Safety
-    /// `disk` is the port's, and is opened once.
-    pub unsafe fn open(disk: Disk) -> Result<Option<Self>, &'static str> {
-        // SAFETY: the caller's promise.
-        let mut queue = Box::new(unsafe { Queue::open(disk) }.ok_or("cannot set up the disk")?);
+    pub fn open(disk: Device) -> Result<Option<Self>, &'static str> {
+        let mut queue = Box::new(Queue::open(disk).ok_or("cannot set up the disk")?);
         let slots = queue.pages().saturating_sub(FIRST_SLOT_PAGE).min(MAX_SLOTS as u64) as usize;
         let is_ours = slots > 0 && has_signature(&mut queue)?;
         let queue = QUEUE.call_once(|| Lock::new(queue));
@@ -94,17 +87,11 @@ impl DiskSwap {
     /// Sleeps until `ready` gives a value, or returns `None` at `deadline`. `ready` sees the queue
     /// locked, with its completed requests reaped.
     fn wait<T>(&self, deadline: u64, mut ready: impl FnMut(&mut Queue) -> Option<T>) -> Option<T> {
-        loop {
-            let until = deadline.min(time::now() + POLL_INTERVAL);
-            let value = PROGRESS.wait_through_interrupts(until, || {
-                let mut queue = self.queue.lock();
-                reap_completed(&mut queue);
-                ready(&mut queue)
-            });
-            if value.is_some() || until == deadline {
-                return value;
-            }
-        }
+        virtio::wait(&PROGRESS, deadline, || {
+            let mut queue = self.queue.lock();
+            reap_completed(&mut queue);
+            ready(&mut queue)
+        })
     }
 }
 
@@ -130,11 +117,6 @@ impl SwapDevice<Kernel> for DiskSwap {
         }
         self.transfer(Direction::Write, first, frames)
     }
-}
-
-/// Returns when a transfer that starts now times out.
-fn deadline() -> u64 {
-    time::now() + u64::from(settings().get(Setting::SwapTimeoutMillis)) * MILLISECOND
 }
 
 /// Reads the disk's first page, and returns whether it is marked for swap. It polls, because this
@@ -165,14 +147,14 @@ fn reap_completed(queue: &mut Queue) {
     }
 }
 
-/// Acknowledges the disk's interrupt, and completes the requests that it announces.
-pub(crate) fn on_interrupt() {
-    if let Some(queue) = QUEUE.get() {
-        counters().add(Counter::SwapInterrupts, 1);
-        let mut queue = queue.lock();
-        queue.acknowledge();
-        reap_completed(&mut queue);
-    }
+/// Acknowledges the disk's interrupt, and completes the requests that it announces. Returns true if
+/// the disk had raised one.
+pub(crate) fn on_interrupt() -> bool {
+    let Some(mut queue) = QUEUE.get().map(Lock::lock) else { return false };
+    let was_raised = queue.acknowledge();
+    counters().add(Counter::SwapInterrupts, was_raised.into());
+    reap_completed(&mut queue);
+    was_raised
 }
 
 /// Frees the frames of requests that a frozen device never answered, so that the leak check does
@@ -180,7 +162,7 @@ pub(crate) fn on_interrupt() {
 ///
 /// # Safety
 /// The machine is about to power off: nothing swaps or allocates again.
-pub unsafe fn shut_down() {
+pub(crate) unsafe fn shut_down() {
     if let Some(queue) = QUEUE.get() {
         // SAFETY: the caller's promise.
         unsafe { queue.lock().release_frames() };

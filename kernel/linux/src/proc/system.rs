@@ -25,7 +25,7 @@ const MAX_VALUE_LEN: usize = 64;
 /// The rows of `/proc/interrupts`. Those that Linux has on x86-64 keep its labels.
 const INTERRUPTS: [(Interrupt, &str, &str); 6] = [
     (Interrupt::Console, "CON", "Console interrupts"),
-    (Interrupt::Disk, "DSK", "Swap disk interrupts"),
+    (Interrupt::Virtio, "VIO", "Virtio interrupts"),
     (Interrupt::Timer, "LOC", "Local timer interrupts"),
     (Interrupt::Spurious, "SPU", "Spurious interrupts"),
     (Interrupt::Ipi(Ipi::Reschedule), "RES", "Rescheduling interrupts"),
@@ -38,15 +38,15 @@ pub fn kibibytes(pages: usize) -> usize {
 
 pub fn meminfo(text: &mut Text) -> Result<()> {
     let gauges = vm().gauges();
-    let available =
-        (gauges.free + gauges.held.reserved + gauges.held.quarantined).min(gauges.total);
+    let available = (gauges.free + gauges.clean + gauges.held.reserved + gauges.held.quarantined)
+        .min(gauges.total);
     // There is no disk to buffer. Linux counts its own RAM files as both cached and shared.
     let lines = [
         ("MemTotal:", gauges.total),
         ("MemFree:", gauges.free),
         ("MemAvailable:", available),
         ("Buffers:", 0),
-        ("Cached:", ram_file_pages()),
+        ("Cached:", ram_file_pages() + gauges.clean),
         ("SwapTotal:", gauges.swap_total),
         ("SwapFree:", gauges.swap_free),
         ("Shmem:", ram_file_pages()),

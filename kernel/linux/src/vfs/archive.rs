@@ -27,6 +27,7 @@ const HEADER_LEN: usize = MAGIC.len() + 8 * FIELDS;
 pub enum MountError {
     Damaged { offset: usize, fault: &'static str },
     ArchiveEntry { name: Vec<u8>, error: Errno },
+    HostFolder { name: Vec<u8>, error: Errno },
     OutOfMemory,
 }
 
@@ -44,6 +45,9 @@ impl fmt::Display for MountError {
                 };
                 write!(f, "cannot unpack \"{}\": {reason}", name.escape_ascii())
             }
+            Self::HostFolder { ref name, error } => {
+                write!(f, "cannot mount \"{}\": {}", name.escape_ascii(), error.name())
+            }
             Self::OutOfMemory => f.write_str("there is not enough memory for the file system"),
         }
     }
@@ -52,6 +56,8 @@ impl fmt::Display for MountError {
 struct ArchiveEntry<'a> {
     number: u32,
     mode: u32,
+    user: u32,
+    group: u32,
     links: u32,
     modified: u32,
     name: &'a [u8],
@@ -71,7 +77,7 @@ fn parse(bytes: &[u8]) -> core::result::Result<(ArchiveEntry<'_>, usize), &'stat
         let digit = char::from(digit).to_digit(16).ok_or("has a field that is not hexadecimal")?;
         fields[at / 8] = fields[at / 8] << 4 | digit;
     }
-    let [number, mode, _, _, links, modified, data_len, _, _, _, _, name_len, _] = fields;
+    let [number, mode, user, group, links, modified, data_len, _, _, _, _, name_len, _] = fields;
 
     let name = part(HEADER_LEN, name_len as usize)?.strip_suffix(b"\0");
     let name = name.filter(|name| is_path(name)).ok_or("has a bad name")?;
@@ -81,7 +87,7 @@ fn parse(bytes: &[u8]) -> core::result::Result<(ArchiveEntry<'_>, usize), &'stat
         return Err("has a bad link target");
     }
     let len = (data_start + data.len()).next_multiple_of(4);
-    Ok((ArchiveEntry { number, mode, links, modified, name, data, data_start }, len))
+    Ok((ArchiveEntry { number, mode, user, group, links, modified, name, data, data_start }, len))
 }
 
 fn is_path(bytes: &[u8]) -> bool {
@@ -166,6 +172,7 @@ fn add(
     };
     let mut metadata = inode.metadata.lock();
     metadata.permissions = member.mode & PERMISSIONS;
+    (metadata.user, metadata.group) = (member.user, member.group);
     metadata.modified = Timestamp { seconds: member.modified.into(), nanos: 0 };
     drop(metadata);
     Ok(inode)

@@ -25,6 +25,8 @@ pub enum Device {
     OwnTerminal = 0x500,
     Console = 0x501,
     NewTerminal = 0x502,
+    /// The virtio port, if the machine has one. Linux gives it any free major number.
+    Port = 0xf001,
 }
 
 impl Device {

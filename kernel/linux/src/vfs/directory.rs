@@ -4,6 +4,7 @@
 //! lookup takes only the lock of the directory that it reads. The order is `TREE`, entries,
 //! metadata.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 
@@ -11,6 +12,7 @@ use linux_raw_sys::general::{NAME_MAX, S_IFDIR};
 use pagoda_core::sync::Lock;
 use pagoda_vm::Charge;
 
+use super::host::HostEntries;
 use super::inode::{Content, FileSystem, Inode, Name};
 use super::ram_file::QUOTA;
 use crate::errno::{Errno, Result};
@@ -23,15 +25,49 @@ const FIRST_POSITION: u64 = 2;
 /// About what an entry and its inode take of the heap.
 pub const ENTRY_BYTES: usize = 1024;
 
+type Entry = (Name, Arc<Inode>, Charge);
+
 /// A directory's entries. Each keeps its position for life, so a listing loses nothing when others
 /// are removed.
 #[derive(Default)]
 pub struct Entries {
     positions: BTreeMap<Name, u64>,
-    by_position: BTreeMap<u64, (Name, Arc<Inode>, Charge)>,
+    by_position: BTreeMap<u64, Entry>,
     ever_added: u64,
     /// What a directory of `/proc` has beside its entries.
     generated: Option<Arc<dyn GeneratedEntries>>,
+    /// What a directory of the host's has beside its stored entries. Those have positions too.
+    pub(super) host: Option<Box<HostEntries>>,
+}
+
+impl Entries {
+    /// The position of the entry `name`, if there is one.
+    pub(super) fn position(&self, name: &[u8]) -> Option<u64> {
+        self.positions.get(name).copied()
+    }
+
+    /// The position of the entry `name`, which gets the next one if it is new.
+    pub(super) fn place(&mut self, name: &Name) -> u64 {
+        let unused = FIRST_POSITION + self.ever_added;
+        self.ever_added += 1;
+        *self.positions.entry(name.clone()).or_insert(unused)
+    }
+
+    /// Takes back the position of a name that has no stored entry.
+    pub(super) fn forget(&mut self, name: &[u8]) {
+        self.positions.remove(name);
+    }
+
+    /// The file that is stored at `position`, if there is one.
+    pub(super) fn stored(&self, position: u64) -> Option<&Arc<Inode>> {
+        self.by_position.get(&position).map(|entry| &entry.1)
+    }
+
+    /// Stores an entry, charges for it, and returns the one that it replaces.
+    pub(super) fn store(&mut self, position: u64, name: Name, child: Arc<Inode>) -> Option<Entry> {
+        let target = if let Content::Symlink(target) = &child.content { target.len() } else { 0 };
+        self.by_position.insert(position, (name, child, QUOTA.charge(ENTRY_BYTES + target)))
+    }
 }
 
 /// An entry, as `getdents64` reports it.
@@ -80,7 +116,8 @@ impl Inode {
         self.metadata.lock().links = 1 + u32::from(self.is_directory());
     }
 
-    fn entries(&self) -> Result<&Lock<Entries>> {
+    /// The entries of a directory, or `ENOTDIR`.
+    pub(super) fn entries(&self) -> Result<&Lock<Entries>> {
         match &self.content {
             Content::Directory(entries) => Ok(entries),
             _ => Err(Errno::ENOTDIR),
@@ -97,9 +134,12 @@ impl Inode {
         self.metadata.lock().links == 0
     }
 
-    /// True for a directory that is not empty.
+    /// True for a directory that is not empty. One of the host's counts as such until
+    /// [`Inode::list_host`] has been called.
     pub fn has_entries(&self) -> bool {
-        self.entries().is_ok_and(|entries| !entries.lock().positions.is_empty())
+        self.entries().map(Lock::lock).is_ok_and(|entries| {
+            !entries.positions.is_empty() || entries.host.as_ref().is_some_and(|it| !it.is_listed)
+        })
     }
 
     /// Whether this directory is `ancestor` or lies below it. The caller holds [`TREE`].
@@ -122,6 +162,9 @@ impl Inode {
     }
 
     /// The file that has `name` in this directory. `ENOTDIR` if this is not one.
+    ///
+    /// The first lookup of a name in a directory of the host's sleeps. So whoever looks a name up
+    /// under [`TREE`] has walked to it before.
     pub fn lookup(self: &Arc<Self>, name: &[u8]) -> Result<Option<Arc<Self>>> {
         let entries = self.entries()?;
         match name {
@@ -130,7 +173,13 @@ impl Inode {
             _ if name.len() > NAME_MAX as usize => return Err(Errno::ENAMETOOLONG),
             _ => {}
         }
-        let entries = entries.lock();
+        let mut locked = entries.lock();
+        if locked.host.is_some() {
+            drop(locked);
+            self.fetch_entry(name)?;
+            locked = entries.lock();
+        }
+        let entries = locked;
         if let Some(position) = entries.positions.get(name) {
             let (name, child, _) = &entries.by_position[position];
             child.name_if_nameless(self, name);
@@ -145,14 +194,10 @@ impl Inode {
     pub fn attach(self: &Arc<Self>, name: &[u8], child: &Arc<Self>) -> Result<Option<Arc<Self>>> {
         let name = Name::from(name);
         let mut entries = self.entries()?.lock();
-        let unused = FIRST_POSITION + entries.ever_added;
-        entries.ever_added += 1;
-        let position = *entries.positions.entry(name.clone()).or_insert(unused);
+        let position = entries.place(&name);
         self.count_link(child, 1);
         child.name_if_nameless(self, &name);
-        let target = if let Content::Symlink(target) = &child.content { target.len() } else { 0 };
-        let charge = QUOTA.charge(ENTRY_BYTES + target);
-        let replaced = entries.by_position.insert(position, (name, child.clone(), charge));
+        let replaced = entries.store(position, name, child.clone());
         Ok(replaced.map(|entry| self.release(entry)))
     }
 
@@ -163,7 +208,7 @@ impl Inode {
         entries.by_position.remove(&position).map(|entry| self.release(entry))
     }
 
-    fn release(self: &Arc<Self>, (name, child, _): (Name, Arc<Self>, Charge)) -> Arc<Self> {
+    fn release(self: &Arc<Self>, (name, child, _): Entry) -> Arc<Self> {
         self.count_link(&child, -1);
         let mut metadata = child.metadata.lock();
         if metadata.parent.as_ptr() == Arc::as_ptr(self) {
@@ -197,6 +242,19 @@ impl Inode {
             .map(|(&at, (name, child, _))| (at, (name.clone(), child.clone())))
     }
 
+    /// The position, name, inode number and type of the first entry from `position` on, whether it
+    /// is stored or has yet to be fetched from the host.
+    fn listed_from(&self, position: u64) -> Option<(u64, Name, u64, u32)> {
+        let entries = self.entries().ok()?.lock();
+        let stored = entries.by_position.range(position..).next();
+        let stored =
+            stored.map(|(&at, (name, child, _))| (at, name, child.number, child.file_type()));
+        let unfetched = entries.host.as_ref().and_then(|host| host.listed_from(position));
+        let (at, name, number, file_type) =
+            stored.into_iter().chain(unfetched).min_by_key(|it| it.0)?;
+        Some((at, name.clone(), number, file_type))
+    }
+
     /// The files that are stored in this directory. No lock is held between two of them.
     pub fn children(self: Arc<Self>) -> impl Iterator<Item = Arc<Self>> {
         let entries =
@@ -210,6 +268,7 @@ impl Inode {
         if self.is_removed() {
             return Err(Errno::ENOENT);
         }
+        self.list_host()?;
         let parent = self.parent().map_or(self.number, |parent| parent.number);
         for (position, name, number) in [(0, ".", self.number), (1, "..", parent)] {
             if position >= from {
@@ -217,8 +276,7 @@ impl Inode {
             }
         }
         let mut next = from;
-        while let Some((position, (name, child))) = self.entry_from(next) {
-            let (number, file_type) = (child.number, child.file_type());
+        while let Some((position, name, number, file_type)) = self.listed_from(next) {
             visit(Listed { position, name: &name, number, file_type })?;
             next = position + 1;
         }
@@ -230,7 +288,7 @@ impl Inode {
         let mut directory = self.clone();
         loop {
             match directory.entry_from(0) {
-                Some((_, (_, child))) if child.has_entries() => directory = child,
+                Some((_, (_, child))) if child.entry_from(0).is_some() => directory = child,
                 Some((_, (name, _))) => drop(directory.detach(&name)),
                 None if Arc::ptr_eq(&directory, &self) => return,
                 None => directory = directory.parent().expect("an entry has a parent"),

@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use pagoda_core::Kernel;
 use pagoda_core::boot_archive::BootArchive;
 use pagoda_core::sync::Lock;
+use pagoda_wire::channel::PORT_NAME;
 
 use super::archive;
 use super::archive::MountError;
@@ -46,6 +47,9 @@ fn skeleton(mount_proc: MountProc) -> Result<Arc<Inode>> {
     for (name, device) in Device::ALL {
         devices.add(name, FileSystem::Ram, 0o666, Content::Device(device))?;
     }
+    if pagoda_drivers::port::is_present() {
+        devices.add(PORT_NAME, FileSystem::Ram, 0o600, Content::Device(Device::Port))?;
+    }
     *TERMINALS.lock() =
         Some(devices.add("pts", FileSystem::Kernel, 0o755, Content::directory())?);
     for (name, end) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
@@ -56,14 +60,16 @@ fn skeleton(mount_proc: MountProc) -> Result<Arc<Inode>> {
     Ok(root)
 }
 
-/// Makes `/dev`, `/proc`, `/sys` and `/tmp`, and unpacks `archive` around them.
+/// Makes `/dev`, `/proc`, `/sys` and `/tmp`, unpacks `archive` around them, and mounts the
+/// host's folders that it lists.
 pub fn mount_root(
     archive: BootArchive,
     mount_proc: MountProc,
 ) -> core::result::Result<(), MountError> {
     let root = skeleton(mount_proc).or(Err(MountError::OutOfMemory))?;
     *ROOT.lock() = Some(root.clone());
-    QUOTA.preload::<Kernel, _>(|| archive::unpack(&root, archive))
+    QUOTA.preload::<Kernel, _>(|| archive::unpack(&root, archive))?;
+    super::host::mount_all(&root)
 }
 
 /// Removes every name. No process is left to use one.

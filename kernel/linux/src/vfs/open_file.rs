@@ -21,6 +21,7 @@ use super::devices::{Console, Device};
 use super::epoll::Epoll;
 use super::inode::{Content, FileSystem, Inode};
 use super::poll_waker::PollWaker;
+use super::port::Port;
 use super::seq_file::SeqFile;
 use super::signalfd::SignalFd;
 use super::size_limit::limit_write;
@@ -47,7 +48,8 @@ pub trait Stream: Send + Sync + 'static {
 
     /// The `POLL*` conditions that hold for `task`. Only a signalfd's depend on who asks.
     fn events(&self, task: &dyn Caller) -> u32;
-    /// The waker that is told whenever one more of the events may hold. Only the console has none.
+    /// The waker that is told whenever one more of the events may hold. Only the console and the
+    /// virtio port have none.
     fn waker(&self) -> Option<&PollWaker>;
 
     fn queue(&self) -> &WaitQueue {
@@ -167,6 +169,7 @@ impl OpenFile {
     pub fn open(inode: Arc<Inode>, flags: u32) -> Result<Arc<Self>> {
         match inode.content {
             Content::Device(Device::Console) => Self::for_stream(inode, flags, Console),
+            Content::Device(Device::Port) => Self::for_stream(inode, flags, Port),
             _ => {
                 let writes = matches!(flags & O_ACCMODE, O_WRONLY | O_RDWR);
                 let access = if writes { inode.write_access()? } else { None };

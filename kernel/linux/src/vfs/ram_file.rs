@@ -9,7 +9,7 @@ use core::ops::Range;
 use pagoda_core::sync::Lock;
 use pagoda_core::{Kernel, Object, time};
 use pagoda_hal::PAGE_SIZE;
-use pagoda_vm::{Error, Quota};
+use pagoda_vm::{Error, ObjectId, Quota};
 
 use super::buffers::Buffers;
 use super::inode::{Content, FileSystem, Inode};
@@ -48,6 +48,11 @@ pub fn number_of(object: &Object) -> u64 {
     object.id() * 2
 }
 
+/// What [`number_of`] will give for an object that has yet to be made.
+pub fn number_for(id: ObjectId) -> u64 {
+    id.get() * 2
+}
+
 /// The path of the file behind an object, in the form that `/proc` shows.
 pub fn path_of(object: &Object) -> Result<Vec<u8>> {
     let inode = BY_OBJECT.lock().get(&object.id()).and_then(Weak::upgrade);
@@ -59,7 +64,7 @@ pub fn path_of(object: &Object) -> Result<Vec<u8>> {
 }
 
 /// What a program is told when a page cannot be had for writing: the file system is full, unless the
-/// swap device has failed.
+/// page could not be read.
 fn write_error(error: Error) -> Errno {
     if error == Error::Io { Errno::EIO } else { Errno::ENOSPC }
 }
@@ -69,6 +74,11 @@ impl RamFile {
     pub fn create(label: &[u8], permissions: u32) -> Result<Arc<Inode>> {
         pagoda_core::headroom()?;
         let object = Object::timed(&String::from_utf8_lossy(label), &QUOTA, time::unix_now)?;
+        Self::of_object(object, permissions)
+    }
+
+    /// Makes the file whose pages are those of a new `object`.
+    pub(super) fn of_object(object: Arc<Object>, permissions: u32) -> Result<Arc<Inode>> {
         let (id, number) = (object.id(), number_of(&object));
         let content =
             Content::File(Self { object, writing: Mutex::default(), seals: spin::Once::new() });

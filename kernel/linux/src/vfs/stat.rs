@@ -56,13 +56,14 @@ impl From<&Inode> for Statx {
         Self {
             mask: STATX_BASIC_STATS,
             block_size: PAGE_SIZE as u32,
-            links: metadata.links,
+            // The subdirectories of the host's are not counted, which Linux says with a count of 1.
+            links: if inode.is_host_directory() { metadata.links.min(1) } else { metadata.links },
             user: metadata.user,
             group: metadata.group,
             mode: inode.file_type() | metadata.permissions,
             number: inode.number,
             size: inode.size(),
-            sectors: pages as u64 * (PAGE_SIZE as u64 / 512),
+            sectors: pages * (PAGE_SIZE as u64 / 512),
             accessed: time(metadata.accessed),
             changed: time(metadata.changed),
             modified: time(metadata.modified),

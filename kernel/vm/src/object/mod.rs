@@ -1,4 +1,4 @@
-//! Objects: the pages of a RAM file or of shared memory.
+//! Objects: the pages of a file or of shared memory.
 //!
 //! An object owns one reference to each of its pages, and a table that maps one owns another. So
 //! shrinking an object does not by itself take a page away from a program, and yet it must: when
@@ -8,6 +8,7 @@
 mod contents;
 mod quota;
 mod reverse_map;
+mod source;
 mod swap;
 mod writers;
 
@@ -28,22 +29,41 @@ use contents::Contents;
 pub use quota::{Charge, Quota};
 use reverse_map::ReverseMap;
 pub(crate) use reverse_map::WindowKey;
+pub use source::PageSource;
 pub(crate) use swap::{ClockHand, ObjectList};
 use writers::Writers;
 pub use writers::{WriteAccess, WriteDenial};
 
 const PAGE: u64 = PAGE_SIZE as u64;
 
+/// The number of an object that may not exist yet. No other object has it.
+#[derive(Clone, Copy)]
+pub struct ObjectId(u64);
+
+impl ObjectId {
+    /// Returns a number that has not been used.
+    pub fn fresh() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+
+    /// What [`Object::id`] will return.
+    pub fn get(self) -> u64 {
+        self.0
+    }
+}
+
 /// A sparse array of pages, with a length in bytes.
 ///
-/// A method that returns a `Result` may have to read a page from swap, and so may sleep. Its caller
-/// holds no spin lock, and gets [`Error::Io`] if the device fails.
+/// A method that returns a `Result` may have to read a page from swap or from the object's source,
+/// and so may sleep. Its caller holds no spin lock, and gets [`Error::Io`] if the read fails.
 pub struct Object<M: Machine> {
     id: u64,
     name: Box<str>,
     contents: Lock<M, Contents<M>>,
     pub(crate) reverse_map: ReverseMap<M>,
     writers: Writers,
+    source: Option<Box<dyn PageSource<M>>>,
     pub(crate) mechanisms: ObjectState<M>,
 }
 
@@ -57,6 +77,7 @@ pub(crate) struct Cut {
 /// What a fault finds in an object.
 pub(crate) enum PageToMap<M: Machine> {
     Resident(Frame<M>),
+    /// The page is in swap, or has yet to be fetched from the source.
     Swapped,
     /// The page is past the end, or is a hole that the quota leaves no room to fill.
     None,
@@ -65,21 +86,27 @@ pub(crate) enum PageToMap<M: Machine> {
 impl<M: Machine> Object<M> {
     /// Returns an empty object. `name` is what `/proc/PID/maps` shows.
     pub fn file(name: &str) -> Result<Arc<Self>> {
-        Self::new(name, None, Writers::default())
+        Self::new(ObjectId::fresh(), name, None, Writers::default(), None)
     }
 
     /// Returns an empty object whose pages count against `quota`.
     pub fn with_quota(name: &str, quota: &'static Quota) -> Result<Arc<Self>> {
-        Self::new(name, Some(quota), Writers::default())
+        Self::new(ObjectId::fresh(), name, Some(quota), Writers::default(), None)
     }
 
-    fn new(name: &str, quota: Option<&'static Quota>, writers: Writers) -> Result<Arc<Self>> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+    fn new(
+        id: ObjectId,
+        name: &str,
+        quota: Option<&'static Quota>,
+        writers: Writers,
+        source: Option<Box<dyn PageSource<M>>>,
+    ) -> Result<Arc<Self>> {
         headroom::<M>()?;
         let object = Arc::new(Self {
-            id: NEXT_ID.fetch_add(1, Relaxed),
+            id: id.get(),
             name: name.into(),
             writers,
+            source,
             contents: Lock::new(Contents::new(quota)),
             reverse_map: ReverseMap::new(),
             mechanisms: ObjectState::new(),
@@ -108,10 +135,11 @@ impl<M: Machine> Object<M> {
         self.len() == 0
     }
 
-    /// How many of its pages are not holes, whether they are in memory or in swap.
-    pub fn stored_pages(&self) -> usize {
+    /// How many of its pages are not holes, wherever they are.
+    pub fn stored_pages(&self) -> u64 {
         let contents = self.contents.lock();
-        contents.pages.len() + contents.swapped.len()
+        let own = contents.pages.len() - contents.clean.resident + contents.swapped.len();
+        own as u64 + contents.clean.total
     }
 
     /// Returns page `index` if it is in memory. It never sleeps.
@@ -119,13 +147,12 @@ impl<M: Machine> Object<M> {
         self.contents.lock().use_page(index).cloned()
     }
 
-    /// Takes the lock at a moment when none of the pages `indexes` is in swap.
+    /// Takes the lock at a moment when each of the pages `indexes` is in memory, or is a hole.
     #[inline]
     fn lock_with_resident(&self, indexes: &[u64]) -> Result<SpinMutexGuard<'_, Contents<M>>> {
         loop {
             let contents = self.contents.lock();
-            let Some(&index) = indexes.iter().find(|index| contents.swapped.contains_key(index))
-            else {
+            let Some(&index) = indexes.iter().find(|&&index| contents.is_away(index)) else {
                 return Ok(contents);
             };
             drop(contents);
@@ -138,12 +165,13 @@ impl<M: Machine> Object<M> {
         Ok(self.lock_with_resident(&[index])?.use_page(index).cloned())
     }
 
-    /// Returns page `index`, after filling it with zeros if it is a hole. It works past the end too,
-    /// so that a write can fill a page before it calls [`Object::grow`]. The error is
+    /// Returns page `index` to be written, after filling it with zeros if it is a hole. It works past
+    /// the end too, so that a write can fill a page before it calls [`Object::grow`]. The error is
     /// [`Error::Denied`] if the quota is used up.
     pub fn page_or_zeroed(&self, index: u64) -> Result<Frame<M>> {
         shortage::retry::<M, _>(|| {
             let mut contents = self.lock_with_resident(&[index])?;
+            contents.prepare_write(index)?;
             match contents.use_page(index) {
                 Some(page) => Ok(page.clone()),
                 None => Self::fill_hole(&mut contents, index)?.ok_or(Error::Denied),
@@ -174,7 +202,7 @@ impl<M: Machine> Object<M> {
         if let Some(page) = contents.use_page(index) {
             return Ok(PageToMap::Resident(page.clone()));
         }
-        if contents.swapped.contains_key(&index) {
+        if contents.is_away(index) {
             return Ok(PageToMap::Swapped);
         }
         Ok(Self::fill_hole(&mut contents, index)?.map_or(PageToMap::None, PageToMap::Resident))
@@ -215,6 +243,7 @@ impl<M: Machine> Object<M> {
         }
         // A page that is cut off whole keeps its bytes for as long as anyone can read them.
         contents.zero(len..kept_pages * PAGE);
+        contents.detach_from_source(kept_pages..u64::MAX);
         let removed = contents.pages.split_off(&kept_pages);
         let slots = contents.swapped.split_off(&kept_pages);
         contents.update_counts();
@@ -234,7 +263,11 @@ impl<M: Machine> Object<M> {
         let end = (bytes.end / PAGE * PAGE).max(start);
         let (pages, ends) = (start / PAGE..end / PAGE, [bytes.start..start, end..bytes.end]);
         let partial = ends.iter().filter(|part| !part.is_empty()).map(|part| part.start / PAGE);
-        let contents = self.lock_with_resident(&partial.collect::<heapless::Vec<_, 2>>())?;
+        if self.source.is_some() {
+            // The hole may split a run of clean pages in two.
+            headroom::<M>()?;
+        }
+        let mut contents = self.lock_with_resident(&partial.collect::<heapless::Vec<_, 2>>())?;
         ends.into_iter().for_each(|part| contents.zero(part));
         drop(contents);
         let (mut removed, mut rest) = (BTreeMap::new(), pages.clone());
@@ -244,6 +277,7 @@ impl<M: Machine> Object<M> {
             let in_memory = contents.pages.range(rest.clone()).nth(LEAF_ENTRIES).map(|it| *it.0);
             let in_swap = contents.swapped.range(rest.clone()).nth(LEAF_ENTRIES).map(|it| *it.0);
             let stretch = rest.start..in_memory.into_iter().chain(in_swap).fold(rest.end, u64::min);
+            contents.detach_from_source(stretch.clone());
             removed.extend(contents.pages.extract_if(stretch.clone(), |_, _| true));
             contents.swapped.extract_if(stretch.clone(), |_, _| true).for_each(drop);
             contents.update_counts();

@@ -9,7 +9,8 @@
 //!    The evictor marks a page by clearing the flag, and exchanges it only if it is still clear (C4).
 //!
 //! The evictor goes round all objects' pages with a clock hand, so a page that was used in one round
-//! stays for another.
+//! stays for another. A clean page, which `source` explains, is chosen in the same way, and is then
+//! dropped without a write.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
@@ -17,26 +18,34 @@ use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
+use heapless::Vec;
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
 use pagoda_abi::settings::choice::SwapFiles;
 use pagoda_base::sync::RawLock;
 use pagoda_hal::LEAF_ENTRIES;
 
-use crate::pageout::{Obstacle, Slot, SlotRun, SoleEvictor, Victims, fetch, page_out};
-use crate::{Error, Frame, Machine, Object, Result, mechanisms};
+use crate::pageout::{Obstacle, Slot, SlotRun, SoleEvictor, Victims, attached, fetch, page_out};
+use crate::{Error, Frame, MAX_TRANSFER, Machine, Object, Result, mechanisms};
 
-/// Every object of a machine that has a swap device.
+/// The clock hand leaves one part in so many of RAM to clean pages. A program that took the last of them
+/// would fetch its own code again for each instruction, and would never be found to be out of memory.
+const CLEAN_FLOOR: usize = 64;
+
+/// Every object of a machine that evicts pages.
 pub(crate) struct ObjectList<M: Machine> {
     by_id: RawLock<M, BTreeMap<u64, Weak<Object<M>>>>,
     /// How many pages they have in memory.
     pub(super) resident_pages: AtomicUsize,
+    /// How many of those are clean.
+    pub(super) clean_pages: AtomicUsize,
 }
 
 impl<M: Machine> ObjectList<M> {
     /// Returns an empty list.
     pub const fn new() -> Self {
-        Self { by_id: RawLock::new(BTreeMap::new()), resident_pages: AtomicUsize::new(0) }
+        let [resident_pages, clean_pages] = [const { AtomicUsize::new(0) }; 2];
+        Self { by_id: RawLock::new(BTreeMap::new()), resident_pages, clean_pages }
     }
 
     /// Lists a new object.
@@ -57,6 +66,16 @@ impl<M: Machine> ObjectList<M> {
     /// How many pages the objects have in memory.
     pub fn resident_pages(&self) -> usize {
         self.resident_pages.load(Relaxed)
+    }
+
+    /// How many clean pages the objects have in memory.
+    pub fn clean_pages(&self) -> usize {
+        self.clean_pages.load(Relaxed)
+    }
+
+    /// True if there are more clean pages than the clock hand leaves alone.
+    pub fn has_clean_to_spare(&self) -> bool {
+        self.clean_pages() > M::frames().total() / CLEAN_FLOOR
     }
 
     fn first_from(&self, id: u64) -> Option<Arc<Object<M>>> {
@@ -90,6 +109,7 @@ impl ClockHand {
             let from = if object.id == self.object { self.page } else { 0 };
             let step = budget.min(LEAF_ENTRIES);
             let mut victims = UnmappedPages::new(sole, &object, from..u64::MAX, step);
+            victims.drops_clean = objects.has_clean_to_spare();
             let outcome = victims.page_out();
             budget -= (step - victims.budget).max(1);
             *self = match victims.rest.is_empty() {
@@ -117,6 +137,10 @@ struct UnmappedPages<'a, M: Machine> {
     budget: usize,
     /// True from the pinning of a page until the mechanisms have heard that it is leaving.
     has_new_pins: bool,
+    /// False if clean pages are to stay.
+    drops_clean: bool,
+    /// The clean pages that have been pinned. The engine does not see them, since they need no slot.
+    clean: Vec<(u64, Frame<M>), MAX_TRANSFER>,
 }
 
 impl<'a, M: Machine> UnmappedPages<'a, M> {
@@ -126,11 +150,22 @@ impl<'a, M: Machine> UnmappedPages<'a, M> {
         pages: Range<u64>,
         budget: usize,
     ) -> Self {
-        Self { object, rest: pages, budget, has_new_pins: false }
+        Self {
+            object,
+            rest: pages,
+            budget,
+            has_new_pins: false,
+            drops_clean: true,
+            clean: Vec::new(),
+        }
     }
 
     fn page_out(&mut self) -> Result<usize, Obstacle> {
-        page_out(self).inspect(|&pages| M::count(Counter::FilePagesEvicted, pages as u64))
+        let swapped =
+            page_out(self).inspect(|&pages| M::count(Counter::FilePagesEvicted, pages as u64));
+        let dropped = self.object.drop_clean(&self.clean);
+        self.clean.clear();
+        if dropped > 0 { Ok(dropped + swapped.unwrap_or(0)) } else { swapped }
     }
 }
 
@@ -143,13 +178,23 @@ impl<M: Machine> Victims<M> for UnmappedPages<'_, M> {
 
     fn pin_next(&mut self) -> Option<(u64, Frame<M>)> {
         let contents = self.object.contents.lock();
-        if !contents.unevictable && M::settings().is(SwapFiles::On) {
+        let swaps = M::settings().is(SwapFiles::On) && attached::<M>().slots.free() > 0;
+        let drops = self.drops_clean && contents.clean.resident > 0;
+        if !contents.unevictable && (swaps || drops) {
             for (&index, frame) in contents.pages.range(self.rest.clone()) {
+                if self.clean.is_full() {
+                    return None;
+                }
                 self.budget = self.budget.checked_sub(1)?;
                 self.rest.start = index + 1;
                 if !frame.take_used() && frame.references() == 1 {
-                    self.has_new_pins = true;
-                    return Some((index, frame.clone()));
+                    let is_clean = contents.clean.contains(index);
+                    if is_clean && drops {
+                        self.clean.extend([(index, frame.clone())]);
+                    } else if !is_clean && swaps {
+                        self.has_new_pins = true;
+                        return Some((index, frame.clone()));
+                    }
                 }
             }
         }
@@ -210,14 +255,14 @@ impl<M: Machine> Object<M> {
         Ok(())
     }
 
-    /// Reads page `index` back if it is in swap, and as many after it as have been used just before it.
-    /// Returns true if this thread did the reading. No lock may be held, and the page may have gone
-    /// again by the time that the caller looks.
+    /// Reads page `index` back if it is in swap, and as many after it as have been used just before it,
+    /// or fetches it if it is clean. Returns true if this thread did the reading. No lock may be held,
+    /// and the page may have gone again by the time that the caller looks.
     #[cold]
     pub(crate) fn swap_in(&self, index: u64, count: impl Fn(Counter, u64)) -> Result<bool> {
         let run = self.run_from(index)?;
         if run.is_empty() {
-            return Ok(false);
+            return self.fetch_clean(index, count);
         }
         let mut fetched = fetch(&run, count)?.or(Err(Error::Io))?;
         debug_assert!(!fetched.were_cached, "an object's slot has no other user");

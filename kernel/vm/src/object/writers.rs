@@ -13,7 +13,7 @@ use core::ops::Deref;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicIsize, AtomicU64};
 
-use crate::{Machine, Object, Quota, Result};
+use crate::{Machine, Object, ObjectId, Quota, Result};
 
 #[derive(Default)]
 pub(super) struct Writers {
@@ -23,6 +23,13 @@ pub(super) struct Writers {
     clock: Option<fn() -> u64>,
     /// The time of the latest such store that nobody has asked about, or 0.
     stored_at: AtomicU64,
+}
+
+impl Writers {
+    /// Returns the state of an object whose stores are timed by `clock`.
+    pub fn timed(clock: fn() -> u64) -> Self {
+        Self { clock: Some(clock), ..Self::default() }
+    }
 }
 
 /// Keeps an object from being run. A file that is open for writing has one, and so does each
@@ -36,7 +43,7 @@ impl<M: Machine> Object<M> {
     /// An empty object for a file with a modification time, which `clock` tells. Its pages count
     /// against `quota`.
     pub fn timed(name: &str, quota: &'static Quota, clock: fn() -> u64) -> Result<Arc<Self>> {
-        Self::new(name, Some(quota), Writers { clock: Some(clock), ..Writers::default() })
+        Self::new(ObjectId::fresh(), name, Some(quota), Writers::timed(clock), None)
     }
 
     /// True if stores through shared mappings must update a modification time.

@@ -10,7 +10,7 @@
 //! | is empty, in anonymous memory | maps the zero page for a read, and a zeroed frame for a write |
 //! | is empty, in a file or shared memory | maps the object's page, or a copy for a private write |
 //! | is read-only, in a writable mapping | copies the page, unless nobody else has it |
-//! | names a swap slot, or its object's page is in swap | drops both locks, and reads the page back |
+//! | names a swap slot, or its object's page is not in memory | drops both locks, and reads the page back |
 
 use alloc::sync::Arc;
 
@@ -33,7 +33,7 @@ pub enum FaultError<M: Machine> {
     Unmapped,
     /// The mapping does not allow the access.
     Denied,
-    /// The page is past the end of its file or the file's quota, or the swap device cannot read it.
+    /// The page is past the end of its file or the file's quota, or it cannot be read.
     Bus,
     /// There is no frame for the page, or for a table above it.
     OutOfMemory,
@@ -98,7 +98,9 @@ impl<M: Machine> Space<M> {
                 }
             }
         });
-        verdict.unwrap_or(Err(FaultError::OutOfMemory))
+        verdict.unwrap_or_else(|error| {
+            Err(if error == Error::Denied { FaultError::Bus } else { FaultError::OutOfMemory })
+        })
     }
 
     /// Takes the fault now, if the access would cause one.
@@ -248,6 +250,7 @@ impl<M: Machine> Fault<'_, M> {
             contents
         };
         if self.write {
+            object.prepare_store(index)?;
             object.note_store();
         }
         table.fill(self.page, entry_for(frame));
@@ -286,6 +289,8 @@ impl<M: Machine> Fault<'_, M> {
         debug_assert!(self.write, "an entry lacks a right that its mapping has");
         let copy = table.with_frame(self.page, |old| {
             if let Some(object) = self.mapping.timed_object() {
+                let (_, index) = self.mapping.object_page(self.page).expect("it has an object");
+                object.prepare_store(index)?;
                 object.note_store();
                 self.space.count(Counter::FileFaults, 1);
                 Ok(None)

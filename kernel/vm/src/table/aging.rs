@@ -70,10 +70,13 @@ impl<M: Machine> LockedLeaf<'_, M> {
         {
             return;
         }
-        // Unmapping a file's page frees nothing, unless its object can then swap it out.
-        let files_too = M::settings().is(SwapFiles::On) && attached::<M>().slots.free() > 0;
-        let can_leave =
-            |frame: &Frame<M>| frame.is_swappable() || files_too && frame.is_file_page();
+        // Unmapping a file's page frees nothing, unless its object can then swap it out or drop it.
+        let swap = attached::<M>();
+        let files_too = M::settings().is(SwapFiles::On) && swap.slots.free() > 0
+            || swap.objects.has_clean_to_spare();
+        let can_leave = |frame: &Frame<M>| {
+            swap.slots.total() > 0 && frame.is_swappable() || files_too && frame.is_file_page()
+        };
         self.for_each_entry(range, |this, page| {
             if this.with_frame(page, can_leave) == Some(true)
                 && !this.state.locked.contains(index_of(page))

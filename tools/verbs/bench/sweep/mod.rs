@@ -6,7 +6,7 @@
 
 mod tables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use pagoda_abi::settings::{Changes, Setting};
@@ -22,6 +22,8 @@ pub struct Sweep {
     /// For each menu entry, the settings that it adds.
     pub boots: Vec<Vec<Assignment>>,
     pub steps: Vec<String>,
+    /// The arguments of `bench` that run the host's programs, each once.
+    pub apps: BTreeSet<String>,
 }
 
 /// One run of `bench`. init reads the first two fields, and prints them all.
@@ -133,6 +135,9 @@ impl Sweep {
             .filter(runs)
             .filter_map(|it| it.app)
             .try_for_each(|app| app.add_to(options))?;
+        let is_app =
+            |step: &&Step| selected.iter().any(|it| it.name == step.benchmark && it.app.is_some());
+        let apps = steps.iter().filter(is_app).map(|step| step.request.clone()).collect();
 
         let boots = match options.kernel.is_linux() {
             true => vec![Vec::new()],
@@ -145,7 +150,7 @@ impl Sweep {
             texts.extend(steps.iter().map(Step::text));
             steps.reverse();
         }
-        Ok(Self { boots, steps: texts })
+        Ok(Self { boots, steps: texts, apps })
     }
 }
 

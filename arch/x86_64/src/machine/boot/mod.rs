@@ -6,7 +6,7 @@ mod loader;
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
-use pagoda_hal::{BootInfo, Disk, Pfn, PhysAddr, Platform};
+use pagoda_hal::{BootInfo, MAX_VIRTIO_DEVICES, Pfn, PhysAddr, Platform, VirtioDevice};
 use pagoda_support::acpi::AcpiRoot;
 use pagoda_support::frame_ranges::{FrameRanges, frames_touching};
 use pagoda_support::limine::Answers;
@@ -79,7 +79,7 @@ unsafe extern "C" fn prepare(protocol: u32, information: u32) -> &'static BootIn
         io_apic::mask_legacy_controllers();
         cpu::init(0);
         fpu::MXCSR_MASK.set(fpu::snapshot().mxcsr_mask());
-        let (platform, disk) = start_platform(handover.acpi, topology, &mut Builder { free });
+        let platform = start_platform(handover.acpi, topology, &mut Builder { free });
 
         BOOT_INFO.set(Some(BootInfo {
             free_memory: free.as_slice(),
@@ -93,7 +93,7 @@ unsafe extern "C" fn prepare(protocol: u32, information: u32) -> &'static BootIn
             platform,
             unix_time: rtc::unix_time(),
             seed: features::seed(),
-            disk,
+            virtio: VIRTIO.as_slice(),
         }));
     }
     BOOT_INFO.as_ref().expect("just set")
@@ -187,6 +187,9 @@ unsafe fn load_kernel_root(handover: &Handover, builder: &mut Builder) {
     }
 }
 
+static VIRTIO: SetAtBoot<heapless::Vec<VirtioDevice, MAX_VIRTIO_DEVICES>> =
+    SetAtBoot::new(heapless::Vec::new());
+
 /// Starts the clock, finds out which CPUs work, and routes the devices' interrupts.
 ///
 /// # Safety
@@ -195,12 +198,11 @@ unsafe fn start_platform(
     acpi: AcpiRoot,
     topology: &mut Topology,
     builder: &mut Builder,
-) -> (Platform, Option<Disk>) {
+) -> Platform {
     // SAFETY: the caller's promise, and reading the tables maps each I/O APIC.
     unsafe {
-        let disk = pci::find_disk();
-        let board = firmware::read(acpi, disk.map(pci::Function::irq), topology, builder)
-            .unwrap_or_else(|reason| cannot_start(reason));
+        let board =
+            firmware::read(acpi, topology, builder).unwrap_or_else(|reason| cannot_start(reason));
         boot_log::note(if FEATURES.x2apic { "using x2APIC" } else { "using xAPIC" });
         if features::apic_mode() == ApicMode::ForcedX2apic {
             boot_log::warn(
@@ -217,11 +219,13 @@ unsafe fn start_platform(
             line.route(trap::CONSOLE);
             console::unmute();
         }
-        let disk = disk.zip(board.disk_line).map(|(disk, line)| {
+        let devices = pci::find_virtio().filter_map(|function| {
+            let line = (*board.isa_lines.get(usize::from(function.irq()))?)?;
             // The driver lowers the line after the end of the interrupt, so a level would fire twice.
-            io_apic::Line { level_triggered: false, ..line }.route(trap::DISK);
-            disk.enable(builder)
+            io_apic::Line { level_triggered: false, ..line }.route(trap::VIRTIO);
+            Some(function.enable(builder))
         });
-        (platform, disk)
+        VIRTIO.set(devices.collect());
+        platform
     }
 }

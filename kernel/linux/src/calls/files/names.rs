@@ -84,6 +84,7 @@ pub fn unlink(task: &mut Task, path: UserPath, flags: u32) -> Result<usize> {
             _ => Errno::EBUSY,
         });
     }
+    place.inode.iter().filter(|_| expects_directory).try_for_each(|it| it.list_host())?;
     let tree = TREE.lock();
     let inode = place.lookup()?.ok_or(Errno::ENOENT)?;
     place.check_removable(&inode)?;
@@ -104,6 +105,7 @@ pub fn rename(task: &mut Task, from: UserPath, to: UserPath, flags: u32) -> Resu
     if from.is_implied() || to.is_implied() {
         return Err(Errno::EBUSY);
     }
+    to.inode.iter().try_for_each(|replaced| replaced.list_host())?;
     pagoda_core::headroom()?;
 
     let tree = TREE.lock();

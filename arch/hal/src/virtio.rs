@@ -1,9 +1,12 @@
-//! Where a port found a virtio block device. The driver is the kernel's.
+//! Where a port found a virtio device. The driver is the kernel's.
 #![allow(unsafe_code)]
 
-/// Its registers are mapped for good, and its interrupt arrives as [`crate::Interrupt::Disk`].
+/// The most devices that a port reports. One PCI bus holds no more, and nor does QEMU's ARM board.
+pub const MAX_VIRTIO_DEVICES: usize = 32;
+
+/// Its registers are mapped for good, and its interrupt arrives as [`crate::Interrupt::Virtio`].
 #[derive(Clone, Copy, Debug)]
-pub enum Disk {
+pub enum VirtioDevice {
     /// A virtio-mmio block of `len` bytes, at the kernel's address `registers`.
     Mmio { registers: usize, len: usize },
     /// A function whose memory BARs are in the direct map, and which may master the bus.

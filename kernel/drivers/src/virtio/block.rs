@@ -15,21 +15,16 @@
 #![allow(unsafe_code)]
 
 use alloc::vec::Vec;
-use core::mem::{self, ManuallyDrop};
-use core::ptr::NonNull;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicUsize, fence};
+use core::mem::ManuallyDrop;
 use core::{iter, slice};
 
-use pagoda_core::{Frame, Kernel, Native};
-use pagoda_hal::{Disk, Mmu, PAGE_SIZE, PciFunction, PhysAddr};
-use pagoda_vm::{Block, IoError, MAX_TRANSFER};
+use pagoda_core::{Frame, Native};
+use pagoda_hal::{Mmu, PAGE_SIZE};
+use pagoda_vm::{IoError, MAX_TRANSFER};
 use virtio_drivers::queue::VirtQueue;
-use virtio_drivers::transport::mmio::MmioTransport;
-use virtio_drivers::transport::pci::PciTransport;
-use virtio_drivers::transport::pci::bus::{ConfigurationAccess, DeviceFunction, PciRoot};
-use virtio_drivers::transport::{SomeTransport, Transport};
-use virtio_drivers::{BufferDirection, Hal};
+use virtio_drivers::transport::Transport;
+
+use super::{Device, DirectMap};
 
 /// The size of the ring. A request takes a descriptor for each frame, one for its header and one
 /// for its status.
@@ -111,9 +106,7 @@ pub struct RequestId(usize);
 
 /// One block device, and the requests that are under way on it.
 pub struct Queue {
-    /// The transport is never dropped. That would reset the device, and QEMU's reset waits for
-    /// requests to end, even those to a frozen server.
-    transport: ManuallyDrop<SomeTransport<'static>>,
+    transport: Device,
     ring: VirtQueue<DirectMap, DESCRIPTORS>,
     /// The device reads their headers and writes their status, so they are on the heap, where it
     /// can reach them, and are never moved.
@@ -122,24 +115,7 @@ pub struct Queue {
 
 impl Queue {
     /// Initialises the device. Returns `None` if that fails, or if memory is short.
-    ///
-    /// # Safety
-    /// `disk` is the port's, and is opened once.
-    pub unsafe fn open(disk: Disk) -> Option<Self> {
-        let any = Frame::zeroed().ok()?.pfn().address();
-        DIRECT_MAP_OFFSET.store((Native::direct_map(any) as usize).wrapping_sub(any.0), Relaxed);
-        let mut transport = ManuallyDrop::new(match disk {
-            Disk::Mmio { registers, len } => {
-                // SAFETY: the caller's promise.
-                let mmio = unsafe { MmioTransport::new(NonNull::new(registers as *mut _)?, len) };
-                SomeTransport::Mmio(mmio.ok()?)
-            }
-            Disk::Pci(function) => {
-                let mut root = PciRoot::new(OneFunction(function));
-                let only = DeviceFunction { bus: 0, device: 0, function: 0 };
-                SomeTransport::Pci(PciTransport::new::<DirectMap, _>(&mut root, only).ok()?)
-            }
-        });
+    pub fn open(mut transport: Device) -> Option<Self> {
         transport.begin_init(Features::all());
         let ring = VirtQueue::new(&mut *transport, QUEUE, false, false).ok()?;
         transport.finish_init();
@@ -183,20 +159,13 @@ impl Queue {
             // SAFETY: the request stays as it is until `reap_completed` has popped it.
             unsafe { self.ring.add(&inputs, &mut outputs) }.expect("there is room")
         };
-        // A device that goes idle asks to be notified, and then reads the ring once more. The
-        // driver has written the ring, and now reads that flag. With the fence, one sees the
-        // other's write.
-        fence(SeqCst);
-        if self.ring.should_notify() {
-            self.transport.notify(QUEUE);
-        }
+        super::notify(&mut self.transport, QUEUE, &self.ring);
         Some(RequestId(index))
     }
 
-    /// Lowers the interrupt line. Call [`Queue::reap_completed`] afterwards, so that no request
-    /// that ends in between is missed.
-    pub fn acknowledge(&mut self) {
-        self.transport.ack_interrupt();
+    /// [`super::acknowledge`] for the disk. Call [`Queue::reap_completed`] afterwards.
+    pub fn acknowledge(&mut self) -> bool {
+        super::acknowledge(&mut self.transport)
     }
 
     /// Takes back the requests that the device has answered, and lets go of their frames. Returns
@@ -252,64 +221,5 @@ impl Queue {
     /// The queue is not used again, and no frame is allocated again.
     pub unsafe fn release_frames(&mut self) {
         self.requests.iter_mut().for_each(|request| request.frames.clear());
-    }
-}
-
-/// The difference between an address in the direct map and the physical address behind it.
-static DIRECT_MAP_OFFSET: AtomicUsize = AtomicUsize::new(0);
-
-/// How `virtio-drivers` gets memory that the device can reach. The device sees physical memory,
-/// coherently, and frames and the heap are in the direct map, so sharing a buffer is a subtraction.
-struct DirectMap;
-
-fn physical(pointer: *mut u8) -> u64 {
-    (pointer as usize).wrapping_sub(DIRECT_MAP_OFFSET.load(Relaxed)) as u64
-}
-
-// SAFETY: rings are zeroed blocks that are never freed, and the port has mapped the BARs.
-unsafe impl Hal for DirectMap {
-    fn dma_alloc(pages: usize, _: BufferDirection) -> (u64, NonNull<u8>) {
-        let Ok(block) = Block::<Kernel>::allocate(pages.next_power_of_two().ilog2()) else {
-            return (0, NonNull::dangling());
-        };
-        let start = block.as_ptr();
-        // SAFETY: the block is ours alone.
-        unsafe { start.write_bytes(0, block.len()) };
-        mem::forget(block);
-        (physical(start), NonNull::new(start).expect("the direct map is not at zero"))
-    }
-
-    unsafe fn dma_dealloc(_: u64, _: NonNull<u8>, _: usize) -> i32 {
-        0
-    }
-
-    unsafe fn mmio_phys_to_virt(address: u64, _: usize) -> NonNull<u8> {
-        let registers = Native::direct_map(PhysAddr(address as usize));
-        NonNull::new(registers).expect("the direct map is not at zero")
-    }
-
-    unsafe fn share(buffer: NonNull<[u8]>, _: BufferDirection) -> u64 {
-        physical(buffer.as_ptr().cast())
-    }
-
-    unsafe fn unshare(_: u64, _: NonNull<[u8]>, _: BufferDirection) {}
-}
-
-/// Presents the one PCI function that the port found as a whole bus, which is what `virtio-drivers`
-/// expects. Every address on that bus reaches this function.
-struct OneFunction(&'static dyn PciFunction);
-
-impl ConfigurationAccess for OneFunction {
-    fn read_word(&self, _: DeviceFunction, offset: u8) -> u32 {
-        self.0.read(offset)
-    }
-
-    fn write_word(&mut self, _: DeviceFunction, offset: u8, value: u32) {
-        // SAFETY: the transport only sizes BARs, and puts them back.
-        unsafe { self.0.write(offset, value) }
-    }
-
-    unsafe fn unsafe_clone(&self) -> Self {
-        Self(self.0)
     }
 }
