@@ -32,7 +32,7 @@ const EPHEMERAL_PORTS: Range<u16> = 32768..61000;
 static OWNERS: Lock<BTreeMap<Key, Weak<SocketEnd>>> = Lock::new(BTreeMap::new());
 
 /// The name of a socket.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub enum Address {
     Inet(SocketAddrV4),
     /// A path, or an abstract name, which starts with a zero.
@@ -44,7 +44,8 @@ pub enum Address {
 enum Key {
     TcpPort(u16),
     UdpPort(u16),
-    Abstract(Arc<[u8]>),
+    /// The flag is true for a datagram socket, since each type has abstract names of its own.
+    Abstract(Arc<[u8]>, bool),
     Inode(u64),
 }
 
@@ -145,12 +146,12 @@ impl Address {
         own.ip().is_unspecified() || own.ip() == called.ip()
     }
 
-    /// The stream socket that has this address.
-    pub fn owner(&self, task: &Task) -> Result<Arc<SocketEnd>> {
+    /// The socket that `caller`, a TCP or Unix socket, reaches at this address.
+    pub fn owner(&self, task: &Task, caller: &SocketEnd) -> Result<Arc<SocketEnd>> {
         let key = match self {
             Self::Inet(address) if is_local(address.ip()) => Key::TcpPort(address.port()),
             Self::Inet(_) => return Err(Errno::ENETUNREACH),
-            Self::Unix(name) if name[0] == 0 => Key::Abstract(name.clone()),
+            Self::Unix(name) if name[0] == 0 => Key::Abstract(name.clone(), caller.is_datagram),
             Self::Unix(path) => {
                 let inode =
                     files::locate(task, CWD, concat(&[path])?, LastLink::Follow)?.existing()?;
@@ -158,7 +159,8 @@ impl Address {
                 Key::Inode(inode.number)
             }
         };
-        OWNERS.lock().get(&key).and_then(Weak::upgrade).ok_or(Errno::ECONNREFUSED)
+        let owner = OWNERS.lock().get(&key).and_then(Weak::upgrade).ok_or(Errno::ECONNREFUSED)?;
+        if owner.is_datagram == caller.is_datagram { Ok(owner) } else { Err(Errno::EPROTOTYPE) }
     }
 
     /// Takes the address for `end`. Port 0 becomes a free one.
@@ -182,7 +184,9 @@ impl Address {
                 Err(Errno::EACCES)
             }
             Self::Inet(address) => Binding::new(port_key(address.port()), end),
-            Self::Unix(name) if name[0] == 0 => Binding::new(Key::Abstract(name.clone()), end),
+            Self::Unix(name) if name[0] == 0 => {
+                Binding::new(Key::Abstract(name.clone(), end.is_datagram), end)
+            }
             Self::Unix(path) => {
                 let place = files::locate(task, CWD, concat(&[path])?, LastLink::Keep)?;
                 let mode = task.fs.apply_umask(0o777);

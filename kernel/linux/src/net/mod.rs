@@ -1,9 +1,9 @@
-//! Sockets within the machine: Unix stream sockets, and TCP and UDP on the loopback addresses.
+//! Sockets within the machine: Unix sockets, and TCP and UDP on the loopback addresses.
 //!
 //! There are no packets. A connection is two [`SocketEnd`]s, each of which puts data straight into
 //! the other's receive queue. An end has one lock, and nobody holds two. Ends refer to each other
-//! strongly; closing one lets go of its peer, which breaks the cycle. A UDP socket has no peer:
-//! see [`datagram`].
+//! strongly; closing one lets go of its peer, which breaks the cycle. A datagram socket has no
+//! peer: see [`datagram`].
 
 pub mod address;
 pub mod datagram;
@@ -13,6 +13,7 @@ mod transfer;
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
+use core::sync::atomic::AtomicUsize;
 
 use linux_raw_sys::general::{POLLERR, POLLHUP, POLLRDHUP};
 use pagoda_core::sync::Lock;
@@ -33,15 +34,17 @@ pub const MAX_BACKLOG: usize = 4096;
 /// The stream that an open socket's file holds. Dropping it closes the end.
 pub struct Socket(pub Arc<SocketEnd>);
 
-/// One socket: an end of a connection, a listener, neither yet, or a UDP socket.
+/// One socket: an end of a connection, a listener, neither yet, or a datagram socket.
 pub struct SocketEnd {
     /// True for TCP and UDP, and false for a Unix socket.
     pub is_inet: bool,
-    /// True for UDP.
+    /// True for UDP and for a Unix datagram socket.
     pub is_datagram: bool,
     pub state: Lock<State>,
     /// Wakes those who wait for data, room, connections and hang-ups.
     waker: PollWaker,
+    /// The cost of the Unix datagrams that this socket has sent, and that are still to be read.
+    outstanding: AtomicUsize,
 }
 
 /// The part of a socket that its lock covers.
@@ -56,7 +59,7 @@ pub struct State {
     /// The connections that wait for `accept`. It is `Some` while the socket listens.
     pub backlog: Option<VecDeque<Arc<SocketEnd>>>,
     receive_queue: ReceiveQueue,
-    /// What a UDP socket has in place of `peer` and `receive_queue`.
+    /// What a datagram socket has in place of `peer` and `receive_queue`.
     pub mailbox: Mailbox,
     input_ended: bool,
     output_ended: bool,
@@ -69,7 +72,8 @@ pub struct State {
 impl SocketEnd {
     /// Makes a TCP, UDP or Unix socket.
     pub fn new(is_inet: bool, is_datagram: bool, state: State) -> Result<Arc<Self>> {
-        try_arc(Self { is_inet, is_datagram, state: Lock::new(state), waker: PollWaker::default() })
+        let (state, waker, outstanding) = (Lock::new(state), PollWaker::default(), 0.into());
+        try_arc(Self { is_inet, is_datagram, state, waker, outstanding })
     }
 
     /// The other end of the connection, if there is one.
@@ -175,7 +179,8 @@ impl SocketEnd {
             })
         });
         // As on Linux, a UDP socket that is not connected reports an error, but is shut down too.
-        let is_unconnected = self.is_datagram && self.state.lock().mailbox.partner.is_none();
+        let is_unconnected =
+            self.is_inet && self.is_datagram && self.state.lock().mailbox.partner.is_none();
         if is_unconnected { Err(Errno::ENOTCONN) } else { Ok(()) }
     }
 

@@ -175,10 +175,11 @@ impl Stream for Socket {
     }
 
     fn write(&self, buffers: &mut Buffers, may_block: bool) -> Result<()> {
+        let flags = bits_if(!may_block, MSG_DONTWAIT);
         if self.0.is_datagram {
-            return self.0.send_datagram(buffers, None);
+            return self.0.send_datagram(buffers, flags, None, Files::new());
         }
-        self.0.send(buffers, bits_if(!may_block, MSG_DONTWAIT), Files::new())
+        self.0.send(buffers, flags, Files::new())
     }
 
     fn events(&self, _task: &dyn Caller) -> u32 {

@@ -22,7 +22,7 @@ use crate::user::UserAccess;
 use crate::vfs::path::CWD;
 
 /// Each call that takes 64-bit times, and the older one that it is otherwise the same as.
-const TIME64_CALLS: [(u32, u32); 13] = [
+const TIME64_CALLS: [(u32, u32); 14] = [
     (__NR_clock_gettime64, __NR_clock_gettime),
     (__NR_futex_time64, __NR_futex),
     (__NR_clock_getres_time64, __NR_clock_getres),
@@ -34,6 +34,7 @@ const TIME64_CALLS: [(u32, u32); 13] = [
     (__NR_utimensat_time64, __NR_utimensat),
     (__NR_pselect6_time64, __NR_pselect6),
     (__NR_ppoll_time64, __NR_ppoll),
+    (__NR_recvmmsg_time64, __NR_recvmmsg),
     (__NR_rt_sigtimedwait_time64, __NR_rt_sigtimedwait),
     (__NR_semtimedop_time64, __NR_semtimedop),
 ];

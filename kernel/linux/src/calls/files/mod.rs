@@ -108,6 +108,7 @@ fn other_call(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result<u
         __NR_sendmsg => messages::sendmsg(task, a, b, c as u32),
         __NR_sendmmsg => messages::sendmmsg(task, a, b, c as u32, d as u32),
         __NR_recvmsg => messages::recvmsg(task, a, b, c as u32),
+        __NR_recvmmsg => messages::recvmmsg(task, args),
         __NR_setsockopt => options::set(task, a, [b as u32, c as u32], d, e as i32),
         __NR_getsockopt => options::get(task, a, [b as u32, c as u32], d, e),
 

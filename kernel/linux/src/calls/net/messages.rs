@@ -1,5 +1,6 @@
 //! `send`, `recv` and their longer forms, which can pass descriptors.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem::offset_of;
 
@@ -7,6 +8,7 @@ use linux_raw_sys::general::{O_CLOEXEC, UIO_MAXIOV};
 use linux_raw_sys::net::*;
 use pagoda_core::handle::Handle;
 use pagoda_core::sched;
+use pagoda_core::time::now;
 use pagoda_hal::VirtAddr;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -16,9 +18,11 @@ use crate::flags::bits_if;
 use crate::net::address::Address;
 use crate::net::receive_queue::Files;
 use crate::task::Task;
+use crate::time::Timespec;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
 use crate::vfs::buffers::{Buffers, IoVec, read_iovecs};
+use crate::vfs::open_file::OpenFile;
 
 /// Linux's limit on the descriptors that one message carries.
 const MAX_FILES: usize = 253;
@@ -45,9 +49,13 @@ struct Control {
 
 const RIGHTS: [u32; 2] = [SOL_SOCKET, SCM_RIGHTS];
 const HEAD: usize = size_of::<Control>();
+/// The size of `struct mmsghdr`, which is a header and a place for its result.
+const STRIDE: usize = size_of::<Header>() + size_of::<usize>();
+/// The flag of `recvmmsg` that makes it wait for the first message only.
+const MSG_WAITFORONE: u32 = 0x1_0000;
 
-// Gap in sendto, recvfrom, sendmsg, sendmmsg, recvmsg: no `MSG_OOB` or `MSG_ERRQUEUE`. `MSG_TRUNC`
-// is only for UDP, and `MSG_MORE` only for streams.
+// Gap in sendto, recvfrom, sendmsg, sendmmsg, recvmsg, recvmmsg: no `MSG_OOB` or `MSG_ERRQUEUE`.
+// `MSG_TRUNC` is only for datagrams, and `MSG_MORE` only for streams.
 fn hold(task: &Task, fd: usize, flags: u32) -> Result<SocketFile> {
     let socket = SocketFile::new(task, fd)?;
     let for_the_other_kind = if socket.end().is_datagram { MSG_MORE } else { MSG_TRUNC };
@@ -66,7 +74,7 @@ fn send(
     files: Files,
 ) -> Result<usize> {
     if socket.end().is_datagram {
-        return datagrams::send(task, socket, data, to);
+        return datagrams::send(task, socket, data, flags, to, files);
     }
     check_destination(socket, name, name_len)?;
     let mut buffers = Buffers::new(task, data);
@@ -138,7 +146,7 @@ pub fn recvfrom(
     let socket = hold(task, fd, flags as u32)?;
     let data = [IoVec { address, len }];
     if socket.end().is_datagram {
-        return Ok(datagrams::receive(task, &socket, &data, flags as u32, [name, name_len])?.0);
+        return Ok(datagrams::receive(task, &socket, &data, flags as u32, [name, name_len])?.len);
     }
     with_sender(task, &socket, [name, name_len], |task| {
         Ok(receive(task, &socket, &data, flags as u32)?.0)
@@ -167,10 +175,8 @@ fn send_message(
     Ok((len, data.iter().try_fold(len, |left, segment| left.checked_sub(segment.len)).is_some()))
 }
 
-/// Sends each of an array of `struct mmsghdr`, which is a header and a place for its result. Returns
-/// how many were sent, or the error if none was.
+/// Sends each of an array of `struct mmsghdr`. Returns how many were sent, or the error if none was.
 pub fn sendmmsg(task: &mut Task, fd: usize, at: usize, count: u32, flags: u32) -> Result<usize> {
-    const STRIDE: usize = size_of::<Header>() + size_of::<usize>();
     let (socket, count) = (hold(task, fd, flags)?, count.min(UIO_MAXIOV) as usize);
     for sent in 0..count {
         let header = VirtAddr(at) + sent * STRIDE;
@@ -225,7 +231,55 @@ fn read_files(task: &mut Task, control: IoVec) -> Result<Files> {
 }
 
 pub fn recvmsg(task: &mut Task, fd: usize, at: usize, flags: u32) -> Result<usize> {
-    let (socket, at) = (hold(task, fd, flags)?, VirtAddr(at));
+    let socket = hold(task, fd, flags)?;
+    receive_message(task, &socket, VirtAddr(at), flags)
+}
+
+/// Receives into each of an array of `struct mmsghdr`. Returns how many were filled, or the error if
+/// none was. As on Linux, the time-out is looked at only after each message.
+pub fn recvmmsg(task: &mut Task, [fd, at, count, flags, timeout, _]: [usize; 6]) -> Result<usize> {
+    let (mut flags, count) = (flags as u32, (count as u32).min(UIO_MAXIOV) as usize);
+    let deadline =
+        task.read_nanoseconds::<1>(VirtAddr(timeout))?.map(|it| it.saturating_add(now()));
+    let socket = hold(task, fd, flags)?;
+    let mut received = 0;
+    while received < count {
+        let header = VirtAddr(at) + received * STRIDE;
+        let result = header + size_of::<Header>();
+        // A result that cannot be written must fail the call before any data is taken.
+        let outcome = task.read::<u32>(result).and_then(|old| task.write(result, &old));
+        match outcome.and_then(|()| receive_message(task, &socket, header, flags)) {
+            Ok(len) => _ = task.write(result, &(len as u32)),
+            Err(error) if received == 0 => return Err(error),
+            // Reporting one of these has cleared it, so it is put back for the next call.
+            Err(error @ (Errno::ECONNREFUSED | Errno::ECONNRESET)) => {
+                socket.end().state.lock().error = Some(error);
+                break;
+            }
+            Err(_) => break,
+        }
+        received += 1;
+        flags |= bits_if(flags & MSG_WAITFORONE != 0, MSG_DONTWAIT);
+        if deadline.is_some_and(|deadline| now() >= deadline) {
+            break;
+        }
+        sched::preempt();
+    }
+    if let Some(deadline) = deadline {
+        let left = Timespec::from_nanoseconds(deadline.saturating_sub(now()));
+        // The messages have been delivered, so the call succeeds even if this fails.
+        let _ = task.write_times(VirtAddr(timeout), [left]);
+    }
+    Ok(received)
+}
+
+/// Receives into the message whose header is `at`, and returns how many bytes came.
+fn receive_message(
+    task: &mut Task,
+    socket: &SocketFile,
+    at: VirtAddr,
+    flags: u32,
+) -> Result<usize> {
     let Header { name, segments, control, .. } = task.read(at)?;
     let data = read_message_segments(task, segments)?;
     let report = |task: &mut Task, control_len: usize, flags: u32| {
@@ -234,16 +288,32 @@ pub fn recvmsg(task: &mut Task, fd: usize, at: usize, flags: u32) -> Result<usiz
     };
     // A header that cannot be written must fail the call before any data is taken.
     report(task, control.len, 0)?;
+    let finish = |task: &mut Task, files: &[Arc<OpenFile>], was_cut: bool| {
+        let (delivered, control_len) = deliver_files(task, files, control, flags);
+        let cuts = bits_if(was_cut, MSG_TRUNC) | bits_if(delivered < files.len(), MSG_CTRUNC);
+        // The data has been delivered, so the call succeeds even if the header has gone meanwhile.
+        let _ = report(task, control_len, cuts);
+    };
     let name_at = [name, at.0 + offset_of!(Header, name_len)];
     if socket.end().is_datagram {
-        let (count, was_cut) = datagrams::receive(task, &socket, &data, flags, name_at)?;
-        // The datagram has been delivered, so the call succeeds even if the header has gone.
-        let _ = report(task, 0, bits_if(was_cut, MSG_TRUNC));
-        return Ok(count);
+        let received = datagrams::receive(task, socket, &data, flags, name_at)?;
+        finish(task, received.files().map_or(&[], Vec::as_slice), received.was_cut);
+        return Ok(received.len);
     }
     let (count, files) =
-        with_sender(task, &socket, name_at, |task| receive(task, &socket, &data, flags))?;
+        with_sender(task, socket, name_at, |task| receive(task, socket, &data, flags))?;
+    finish(task, &files, false);
+    Ok(count)
+}
 
+/// Gives descriptors to as many of `files` as `control` has room to name. Returns how many that was,
+/// and how much of `control` it used.
+fn deliver_files(
+    task: &mut Task,
+    files: &[Arc<OpenFile>],
+    control: IoVec,
+    flags: u32,
+) -> (usize, usize) {
     let (to, room) =
         (VirtAddr(control.address), control.len.saturating_sub(HEAD) / size_of::<u32>());
     let mut len = HEAD;
@@ -260,7 +330,5 @@ pub fn recvmsg(task: &mut Task, fd: usize, at: usize, flags: u32) -> Result<usiz
     });
     let delivered = delivered.count();
     let used = if delivered == 0 { 0 } else { len.next_multiple_of(size_of::<usize>()) };
-    // The data has been delivered, so the call succeeds even if the header has gone meanwhile.
-    let _ = report(task, used.min(control.len), bits_if(delivered < files.len(), MSG_CTRUNC));
-    Ok(count)
+    (delivered, used.min(control.len))
 }

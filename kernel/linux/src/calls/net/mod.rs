@@ -12,6 +12,7 @@ use linux_raw_sys::net::*;
 use crate::errno::{Errno, Result};
 use crate::flags::{bits_if, check_flags};
 use crate::net::address::Address;
+use crate::net::datagram::Destination;
 use crate::net::{Socket, SocketEnd, State};
 use crate::task::Task;
 use crate::unsupported::{unknown, unsupported};
@@ -47,10 +48,10 @@ fn open(task: &Task, socket: Socket, flags: u32) -> Result<Arc<OpenFile>> {
 
 fn new_socket(task: &Task, [family, kind, protocol]: [u32; 3]) -> Result<Socket> {
     check_flags(kind, TYPE_MASK | O_CLOEXEC | O_NONBLOCK)?;
-    // Gap in socket, socketpair: only Unix stream sockets, and TCP and UDP on `AF_INET`'s loopback
-    // addresses.
+    // Gap in socket, socketpair: only Unix stream and datagram sockets, and TCP and UDP on
+    // `AF_INET`'s loopback addresses.
     let own_protocol = match (family, kind & TYPE_MASK) {
-        (AF_UNIX, SOCK_STREAM) => AF_UNIX,
+        (AF_UNIX, SOCK_STREAM | SOCK_DGRAM) => AF_UNIX,
         (AF_INET, SOCK_STREAM) => IPPROTO_TCP as u32,
         (AF_INET, SOCK_DGRAM) => IPPROTO_UDP as u32,
         (AF_UNIX | AF_INET, _) => {
@@ -73,8 +74,14 @@ pub fn socketpair(task: &mut Task, request @ [_, flags, _]: [u32; 3], to: usize)
     if one.0.is_inet {
         return Err(Errno::EOPNOTSUPP);
     }
-    one.0.state.lock().peer = Some((other.0.clone(), None));
-    other.0.state.lock().peer = Some((one.0.clone(), None));
+    for (Socket(end), Socket(far_end)) in [(&one, &other), (&other, &one)] {
+        let mut state = end.state.lock();
+        if end.is_datagram {
+            state.mailbox.partner = Some(Destination::Unix(far_end.clone(), None));
+        } else {
+            state.peer = Some((far_end.clone(), None));
+        }
+    }
     let files = [open(task, one, flags)?, open(task, other, flags)?];
     task.install_pair(&files, flags, to)
 }
@@ -133,7 +140,7 @@ pub fn connect(task: &mut Task, fd: usize, from: usize, len: u32) -> Result<usiz
         return Err(Errno::EISCONN);
     }
     address.choose_interface();
-    let listener = address.owner(task)?;
+    let listener = address.owner(task, end)?;
     if end.is_inet {
         name(task, end, Address::ANY)?;
     }
@@ -178,7 +185,7 @@ fn hand_over(
 fn write_peer_name(task: &mut Task, end: &SocketEnd, at: [usize; 2]) -> Result<usize> {
     let name = match &*end.state.lock() {
         State { peer: Some((_, name)), .. } => name.clone(),
-        state => Some(Address::Inet(state.mailbox.partner.ok_or(Errno::ENOTCONN)?)),
+        state => state.mailbox.partner.as_ref().ok_or(Errno::ENOTCONN)?.name(),
     };
     Address::write(name, task, end.is_inet, at)
 }

@@ -94,7 +94,7 @@ pub fn get(
         [SOL_SOCKET, SO_SNDBUF | SO_RCVBUF] => CAPACITY as u32,
         [SOL_SOCKET, SO_TYPE] => [SOCK_STREAM, SOCK_DGRAM][usize::from(is_datagram)],
         [SOL_SOCKET, SO_DOMAIN] => [AF_UNIX, AF_INET][usize::from(is_inet)],
-        [SOL_SOCKET, SO_PROTOCOL] if is_datagram => SOL_UDP,
+        [SOL_SOCKET, SO_PROTOCOL] if is_inet && is_datagram => SOL_UDP,
         [SOL_SOCKET, SO_PROTOCOL] => [0, SOL_TCP][usize::from(is_inet)],
         [SOL_SOCKET, SO_ACCEPTCONN] => state.lock().backlog.is_some().into(),
         [SOL_SOCKET, SO_ERROR] => state.lock().error.take().map_or(0, Errno::number),
