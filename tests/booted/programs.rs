@@ -26,13 +26,14 @@ const VARIANTS: &[(&str, &str, &str)] = &[
     ("races", "one_cpu", "--smp 1"),
     ("races", "four_cpus", "--smp 4"),
     ("races", "sixteen_cpus", "--smp 16"),
+    ("clocks", "oldest_cpu", "--cpu qemu64"),
     ("entry", "kpti", "--set kpti=on"),
     ("entry", "oldest_cpu", "--cpu qemu64"),
 ];
 
 fn applies(variant: &str, arch: Arch) -> bool {
     match variant {
-        "kpti" => arch == Arch::X86_64,
+        "kpti" | "oldest_cpu" => arch == Arch::X86_64,
         // Bochs tests x86-64's tags, since QEMU has none.
         "few_asids" | "tags_off" => arch != Arch::X86_64,
         "sixteen_cpus" => arch.facts().max_cpus >= 16,

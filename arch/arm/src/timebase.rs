@@ -1,5 +1,6 @@
 //! The generic timer's arithmetic.
 
+use pagoda_hal::UserCounter;
 use pagoda_support::rate::{NANOS_PER_SECOND, rate, scale};
 
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +25,11 @@ impl Timebase {
     #[inline]
     pub fn nanos(&self, ticks: u64) -> u64 {
         scale(ticks.saturating_sub(self.boot_ticks), self.nanos_per_tick) as u64
+    }
+
+    /// What user code needs to do the arithmetic of [`Timebase::nanos`] for itself.
+    pub fn user_counter(&self) -> UserCounter {
+        UserCounter { boot_ticks: self.boot_ticks, nanos_per_tick: self.nanos_per_tick }
     }
 
     /// What the counter, which reads `ticks`, will read at `deadline`. Counting from the present

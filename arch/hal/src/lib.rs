@@ -29,7 +29,7 @@ pub use format::{
 pub use mmu::{Ipi, Mmu, Tag};
 pub use port::{
     BootInfo, Events, Exception, Halt, Interrupt, MmuOptions, PageFault, Platform, Port, Stopped,
-    Trap, UserContext,
+    Trap, UserContext, UserCounter,
 };
 pub use threads::Threads;
 pub use topology::{CpuPlace, MAX_NODE_RUNS, MAX_NODES, NodeMemory};

@@ -56,6 +56,16 @@ pub struct Events {
     pub tlb_misses: Option<u64>,
 }
 
+/// How [`Port::now`] follows from a counter that user code can read: it is the ticks since boot
+/// times `nanos_per_tick`, rounded down.
+#[derive(Clone, Copy, Debug)]
+pub struct UserCounter {
+    /// What the counter read at boot.
+    pub boot_ticks: u64,
+    /// In fixed point, with 32 bits after the point.
+    pub nanos_per_tick: u64,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct MmuOptions {
     /// Use PCIDs or ASIDs if the CPU has them.
@@ -153,6 +163,12 @@ pub unsafe trait Port: Mmu + Threads + UserMemory {
 
     /// Nanoseconds since boot, the same on every CPU.
     fn now() -> u64;
+    /// The counter behind [`Port::now`], unless the CPUs' counters are known to differ.
+    fn user_counter() -> Option<UserCounter>;
+    /// True if user code can read the number of its CPU from a register.
+    fn shows_cpu_to_user() -> bool {
+        false
+    }
     /// Asks for one [`Interrupt::Timer`] on this CPU, replacing the last request. It may be early.
     fn set_timer(deadline: Option<u64>);
     /// Sleeps until an interrupt, or returns one that was already pending.

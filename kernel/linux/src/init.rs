@@ -55,7 +55,7 @@ pub fn run_init(
 ) -> core::result::Result<(), StartError> {
     random::seed(boot.seed);
     vfs::mount_root(archive, &|root| proc::mount(root, boot.cpus)).map_err(StartError::Archive)?;
-    spawn().map_err(StartError::Init)?;
+    exec::vdso::create().and_then(|()| spawn()).map_err(StartError::Init)?;
     let status = INIT_ENDED.wait_until(None, || TABLE.lock().entry(INIT).ended);
     if let Some(error) = *FAILURE.lock() {
         return Err(StartError::Init(error));
@@ -72,6 +72,7 @@ pub fn run_init(
     }
     sched::wind_down();
     *TABLE.lock() = ProcessTable::EMPTY;
+    exec::vdso::destroy();
     sysv::remove_all();
     vfs::epoll_nesting::clear();
     vfs::unmount_root();

@@ -13,7 +13,7 @@ mod trap;
 mod user_copy;
 
 use pagoda_arm::machine::{clock, console, counters, instructions, interrupts, power, smp};
-use pagoda_hal::{Events, Halt, Interrupt, MmuOptions, Port, Stopped, VirtAddr};
+use pagoda_hal::{Events, Halt, Interrupt, MmuOptions, Port, Stopped, UserCounter, VirtAddr};
 
 use crate::UserContext;
 
@@ -50,6 +50,10 @@ unsafe impl Port for Aarch64 {
     #[inline]
     fn now() -> u64 {
         clock::now()
+    }
+
+    fn user_counter() -> Option<UserCounter> {
+        Some(clock::user_counter())
     }
 
     #[inline]

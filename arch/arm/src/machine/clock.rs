@@ -1,5 +1,6 @@
 //! Time: the virtual counter tells it, and each CPU's virtual timer wakes for it.
 
+use pagoda_hal::UserCounter;
 use pagoda_support::{SetAtBoot, deadline};
 
 use super::instructions::{self, isb};
@@ -24,6 +25,10 @@ pub fn now() -> u64 {
     // Or the counter could be read ahead of a load that it should follow.
     isb();
     TIMEBASE.nanos(instructions::counter())
+}
+
+pub fn user_counter() -> UserCounter {
+    TIMEBASE.user_counter()
 }
 
 #[inline]

@@ -9,13 +9,15 @@ use pagoda_arm::machine::instructions::isb;
 const VFP_ACCESS: u32 = 0xf << 20;
 /// In CPACR, these read as 1 without NEON, or without D16 to D31.
 const NEON_DISABLED: u32 = 0b11 << 30;
+/// In CNTKCTL.
+const USER_VIRTUAL_COUNTER: u32 = 1 << 1;
 
 /// An ID register is eight 4-bit numbers.
 fn field(register: u32, index: u32) -> u32 {
     register >> (4 * index) & 0xf
 }
 
-/// Turns VFP and NEON on, or says what the calling CPU lacks.
+/// Opens VFP, NEON and the virtual counter to user code, or says what the calling CPU lacks.
 pub fn enable() -> Result<(), &'static str> {
     if field(IdMmfr0::read_raw(), 0) < 4 {
         return Err("the CPU has no PXN bit to keep the kernel from running user code");
@@ -23,6 +25,8 @@ pub fn enable() -> Result<(), &'static str> {
     if field(IdPfr1::read_raw(), 4) == 0 {
         return Err("the CPU has no generic timer");
     }
+    // SAFETY: this is CNTKCTL. User code can then read the counter, and still not touch the timers.
+    unsafe { asm!("mcr p15, 0, {}, c14, c1, 0", in(reg) USER_VIRTUAL_COUNTER, options(nostack)) };
     // SAFETY: the kernel itself is soft-float, and switches these registers with each thread.
     unsafe { Cpacr::write_raw(VFP_ACCESS) };
     isb();

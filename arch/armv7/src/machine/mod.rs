@@ -14,7 +14,7 @@ mod trap;
 mod user_copy;
 
 use pagoda_arm::machine::{clock, console, counters, instructions, interrupts, power, smp};
-use pagoda_hal::{Halt, Interrupt, MmuOptions, Port, Stopped, VirtAddr};
+use pagoda_hal::{Halt, Interrupt, MmuOptions, Port, Stopped, UserCounter, VirtAddr};
 
 use crate::UserContext;
 
@@ -59,6 +59,10 @@ unsafe impl Port for Armv7 {
     #[inline]
     fn now() -> u64 {
         clock::now()
+    }
+
+    fn user_counter() -> Option<UserCounter> {
+        Some(clock::user_counter())
     }
 
     #[inline]

@@ -2,13 +2,14 @@
 
 use core::arch::asm;
 
+use pagoda_hal::UserCounter;
 use pagoda_support::rate::{NANOS_PER_SECOND, rate, scale};
 use pagoda_support::{SetAtBoot, deadline};
 use raw_cpuid::CpuId;
 use x86_64::instructions::port::Port;
 
-use super::apic;
 use super::power::cannot_start;
+use super::{apic, tsc_sync};
 
 const PM_TIMER_HZ: u64 = 3_579_545;
 const PM_TIMER_MASK: u32 = (1 << 24) - 1;
@@ -37,6 +38,13 @@ pub fn cycles() -> u64 {
 #[inline]
 pub fn now() -> u64 {
     scale(cycles().saturating_sub(CLOCK.boot_cycles), CLOCK.nanos_per_cycle) as u64
+}
+
+/// `None` if the roll call found the CPUs' counters out of step.
+pub fn user_counter() -> Option<UserCounter> {
+    let counter =
+        UserCounter { boot_ticks: CLOCK.boot_cycles, nanos_per_tick: CLOCK.nanos_per_cycle };
+    tsc_sync::skew_warning().is_none().then_some(counter)
 }
 
 #[inline]

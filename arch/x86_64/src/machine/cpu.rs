@@ -11,6 +11,8 @@ use super::features::FEATURES;
 use super::{apic, descriptors, fpu, kernel_tables, mmu, per_cpu, switch};
 use crate::FpuState;
 
+/// `IA32_TSC_AUX`, which holds the CPU's number for the vDSO.
+const TSC_AUX_MSR: u32 = 0xc000_0103;
 const MEMORY_TYPES_MSR: u32 = 0x277;
 /// The types after reset, but with write-combining as the second.
 const MEMORY_TYPES: u64 = 0x0007_0406_0007_0106;
@@ -33,6 +35,9 @@ pub unsafe fn init(number: usize) {
         GsBase::write(VirtAddr::from_ptr(area));
         KernelGsBase::write(VirtAddr::zero());
         descriptors::init_cpu();
+        if FEATURES.rdtscp {
+            Msr::new(TSC_AUX_MSR).write(number as u64);
+        }
         if FEATURES.memory_types {
             Msr::new(MEMORY_TYPES_MSR).write(MEMORY_TYPES);
         }

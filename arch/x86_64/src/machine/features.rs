@@ -19,6 +19,8 @@ pub struct Features {
     /// The local APICs are to be in x2APIC mode. See [`apic_mode`].
     pub x2apic: bool,
     pub tsc_adjust: bool,
+    /// And `IA32_TSC_AUX`, which that instruction reads.
+    pub rdtscp: bool,
     pub gigabyte_pages: bool,
     /// The page attribute table.
     pub memory_types: bool,
@@ -31,6 +33,7 @@ pub static FEATURES: SetAtBoot<Features> = SetAtBoot::new(Features {
     xsaveopt: false,
     x2apic: false,
     tsc_adjust: false,
+    rdtscp: false,
     gigabyte_pages: false,
     memory_types: false,
 });
@@ -63,6 +66,7 @@ pub fn detect() -> Features {
         xsaveopt: avx && cpuid.get_extended_state_info().is_some_and(|leaf| leaf.has_xsaveopt()),
         x2apic: apic_mode() != ApicMode::Xapic,
         tsc_adjust: structured.as_ref().is_some_and(|leaf| leaf.has_tsc_adjust_msr()),
+        rdtscp: extended.as_ref().is_some_and(|leaf| leaf.has_rdtscp()),
         gigabyte_pages: extended.is_some_and(|leaf| leaf.has_1gib_pages()),
         memory_types: basic.has_pat(),
     }

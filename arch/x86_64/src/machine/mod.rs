@@ -28,7 +28,7 @@ mod trap;
 mod tsc_sync;
 mod user_copy;
 
-use pagoda_hal::{Events, Halt, Interrupt, MmuOptions, Port, Stopped};
+use pagoda_hal::{Events, Halt, Interrupt, MmuOptions, Port, Stopped, UserCounter};
 
 use crate::{FpuState, UserContext};
 use features::FEATURES;
@@ -63,6 +63,14 @@ unsafe impl Port for X86_64 {
     #[inline]
     fn now() -> u64 {
         clock::now()
+    }
+
+    fn user_counter() -> Option<UserCounter> {
+        clock::user_counter()
+    }
+
+    fn shows_cpu_to_user() -> bool {
+        FEATURES.rdtscp
     }
 
     #[inline]

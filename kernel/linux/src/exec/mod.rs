@@ -5,6 +5,7 @@
 
 mod elf;
 mod stack;
+pub mod vdso;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -55,6 +56,7 @@ pub fn execute(
         Some(path) => Some(elf::load_interpreter(&space, &files::open_executable(task, path)?.0)?),
         None => None,
     };
+    vdso::map(&space)?;
     let (strings, who) = ([&arguments, environment], task.credentials());
     let addresses =
         stack::build(&space, stack_limit, path, strings, &who, &program, interpreter.as_ref())?;

@@ -15,17 +15,19 @@ use pagoda_vm::{FaultError, Mapping, Placement, Role};
 use zerocopy::IntoBytes;
 
 use super::elf::{Loaded, ProgramHeader};
+use super::vdso;
 use crate::credentials::Credentials;
 use crate::errno::{Errno, Result};
 use crate::process::Addresses;
 use crate::process::limits::USUAL_STACK;
 use crate::task::Task;
+use crate::task::stack_growth::STACK_TOP;
 use crate::time::TICKS_PER_SECOND;
-use crate::user::{USER_END, UserAccess};
+use crate::user::UserAccess;
 use crate::{arch, random};
 
 /// No program may be loaded here, at the top of memory, where the usual stack lies.
-pub const STACK: VirtRange = VirtRange::new(VirtAddr(USER_END.0 - USUAL_STACK), USUAL_STACK);
+pub const STACK: VirtRange = VirtRange::new(VirtAddr(STACK_TOP.0 - USUAL_STACK), USUAL_STACK);
 /// What is mapped at first below the strings and their pointers. The rest comes as it is touched.
 const FIRST_ROOM: usize = 128 << 10;
 
@@ -144,6 +146,7 @@ pub fn build(
     let seed = push(&seed, 0)?;
 
     let auxiliary = [
+        (AT_SYSINFO_EHDR, vdso::ADDRESS.0),
         (AT_PHDR, program.headers.0),
         (AT_PHENT, size_of::<ProgramHeader>()),
         (AT_PHNUM, program.header_count),

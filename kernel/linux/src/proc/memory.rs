@@ -54,7 +54,8 @@ pub fn describe(range: VirtRange, mapping: &Mapping<Kernel>, text: &mut Text) ->
     text.push(if mapping.is_shared() { b"s" } else { b"p" })?;
 
     let path;
-    let name: &[u8] = if let Some((object, page)) = mapping.object_page(range.start) {
+    let file = mapping.object_page(range.start).filter(|_| mapping.role != Role::Vdso);
+    let name: &[u8] = if let Some((object, page)) = file {
         let (offset, number) = (page.wrapping_mul(PAGE_SIZE as u64), ram_file::number_of(object));
         write!(text, " {offset:08x} 00:{:02x} {number} ", FileSystem::Ram as u32)?;
         path = ram_file::path_of(object)?;
@@ -65,6 +66,7 @@ pub fn describe(range: VirtRange, mapping: &Mapping<Kernel>, text: &mut Text) ->
             (Backing::Pager(_), _) => b"[dvmt]",
             (_, Role::Heap) => b"[heap]",
             (_, Role::Stack) => b"[stack]",
+            (_, Role::Vdso) => b"[vdso]",
             (_, Role::Plain | Role::GrowsDown) => b"",
         }
     };

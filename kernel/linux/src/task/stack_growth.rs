@@ -10,9 +10,13 @@ use super::Task;
 use crate::memory::mappings;
 use crate::user::USER_END;
 
+/// Where the main stack starts. The one page above it is the vDSO's.
+pub const STACK_TOP: VirtAddr = VirtAddr(USER_END.0 - PAGE_SIZE);
+
 /// How much of the top of memory a new program's other mappings must leave to its stack.
 pub fn area(limit: usize) -> usize {
-    limit.min(USER_END.0 / 4 - GUARD_GAP).next_multiple_of(PAGE_SIZE) + GUARD_GAP
+    let overhead = GUARD_GAP + (USER_END - STACK_TOP);
+    limit.min(USER_END.0 / 4 - overhead).next_multiple_of(PAGE_SIZE) + overhead
 }
 
 /// Extends a stack over `address`, which a fault has found unmapped, if it may reach that far.
@@ -27,7 +31,7 @@ pub fn grow_stack(task: &Task, address: VirtAddr) -> Result<(), FaultError<Kerne
         return Ok(());
     }
     let is_main = stack.role == Role::Stack;
-    let top = if is_main { USER_END } else { range.end };
+    let top = if is_main { STACK_TOP } else { range.end };
     let limit = task.process.limit(RLIMIT_STACK).min(top - LOWEST_ADDRESS);
     let floor = VirtAddr((top.0 - limit).next_multiple_of(PAGE_SIZE));
     let is_clear = |start: &VirtAddr| {

@@ -44,6 +44,8 @@ pub enum Role {
     Stack,
     /// It is a stack that the program made with `MAP_GROWSDOWN`, and has no name.
     GrowsDown,
+    /// It is the library that the kernel gives every program.
+    Vdso,
 }
 
 impl Role {
