@@ -1,5 +1,6 @@
 /* /proc keeps Linux's formats, and shows Pagoda's counters and settings. */
 #include "check.h"
+#include "proc-text.h"
 #include <dirent.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -9,18 +10,7 @@
 #define FRAME ((1ULL << 55) - 1)
 
 static char **arguments;
-static char text[1 << 18];
 
-/* Reads a file in pieces of an awkward size. A newline comes first, so that every line follows one. */
-static char *load(const char *path) {
-    int fd = open(path, O_RDONLY);
-    char *end = text + 1;
-    long length;
-    while ((length = read(fd, end, 333)) > 0) CHECK((end += length) < text + sizeof text - 333);
-    CHECK(length == 0 && !close(fd));
-    text[0] = '\n', *end = 0;
-    return text + 1;
-}
 static long field(const char *path, const char *name) {
     char key[64];
     sprintf(key, "\n%s", name);

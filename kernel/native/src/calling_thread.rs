@@ -60,6 +60,12 @@ pub trait CallingThread {
     /// Copies `from` to user memory, or returns `EFAULT`.
     fn write_bytes(&mut self, to: VirtAddr, from: &[u8]) -> Result<()>;
 
+    /// Reads one value from user memory, or returns `EFAULT`.
+    fn read<T: FromBytes + IntoBytes>(&mut self, from: VirtAddr) -> Result<T>;
+
+    /// Writes one value to user memory, or returns `EFAULT`.
+    fn write<T: IntoBytes + Immutable>(&mut self, to: VirtAddr, value: &T) -> Result<()>;
+
     // The descriptor table.
 
     /// What `pick` takes from the handle behind `fd`. `EBADF` if there is no handle, or it
@@ -94,20 +100,8 @@ pub trait CallingThread {
     fn holds_mutex(&self) -> bool;
 }
 
-/// Typed forms of a [`CallingThread`]'s methods, with which calls fetch their arguments.
+/// Typed forms of [`CallingThread::pick_handle`], with which calls fetch their handles.
 pub(crate) trait Arguments: CallingThread {
-    #[inline]
-    fn read<T: FromBytes + IntoBytes>(&mut self, from: VirtAddr) -> Result<T> {
-        let mut value = T::new_zeroed();
-        self.read_bytes(from, value.as_mut_bytes())?;
-        Ok(value)
-    }
-
-    #[inline]
-    fn write<T: IntoBytes + Immutable>(&mut self, to: VirtAddr, value: &T) -> Result<()> {
-        self.write_bytes(to, value.as_bytes())
-    }
-
     #[inline]
     fn token(&self, fd: usize) -> Result<Arc<Token>> {
         self.pick_handle(fd, |handle| handle.token().cloned())

@@ -10,7 +10,7 @@ use pagoda_core::ipc::{Endpoint, Reply};
 use pagoda_hal::VirtAddr;
 use zerocopy::IntoBytes;
 
-use crate::calling_thread::{Arguments, CallingThread};
+use crate::calling_thread::CallingThread;
 use crate::deadline_after_ms;
 use crate::errno::{Errno, Result};
 

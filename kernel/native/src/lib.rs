@@ -23,7 +23,6 @@ use pagoda_hal::marks::{Mark, mark};
 use pagoda_hal::{Mmu, Port, VirtAddr};
 use pagoda_vm::mechanisms::Policy;
 
-use self::calling_thread::Arguments;
 pub use self::calling_thread::{CallingThread, Registers, ThreadState};
 use self::errno::{Errno, Result};
 pub use self::miss::{Unresolved, serve_miss};

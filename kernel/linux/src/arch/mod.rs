@@ -62,6 +62,11 @@ pub fn hardware_capabilities() -> usize {
     Native::hardware_capabilities()
 }
 
+/// Packs a major and a minor number as `struct stat` holds them. Both are small here.
+fn device_number([major, minor]: [u32; 2]) -> u64 {
+    u64::from(major << 8 | minor)
+}
+
 /// Writes what `/proc/cpuinfo` says of a CPU beside its number, which on ARM is nothing.
 #[cfg(not(target_arch = "x86_64"))]
 pub fn describe_cpu(_: &mut dyn core::fmt::Write) -> core::fmt::Result {

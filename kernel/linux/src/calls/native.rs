@@ -16,6 +16,7 @@ use pagoda_core::handle::Handle;
 use pagoda_core::{Space, Thread, vm};
 use pagoda_hal::{Trap, UserContext, VirtAddr};
 use pagoda_native::{ThreadState, Unresolved, upcall_answer};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::arch;
 use crate::arch::Registers;
@@ -71,6 +72,16 @@ impl pagoda_native::CallingThread for Task {
     #[inline]
     fn write_bytes(&mut self, to: VirtAddr, from: &[u8]) -> Result<()> {
         UserAccess::write_bytes(self, to, from)
+    }
+
+    #[inline]
+    fn read<T: FromBytes + IntoBytes>(&mut self, from: VirtAddr) -> Result<T> {
+        UserAccess::read(self, from)
+    }
+
+    #[inline]
+    fn write<T: IntoBytes + Immutable>(&mut self, to: VirtAddr, value: &T) -> Result<()> {
+        UserAccess::write(self, to, value)
     }
 
     #[inline]

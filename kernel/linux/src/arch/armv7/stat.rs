@@ -2,6 +2,7 @@
 
 use zerocopy::{Immutable, IntoBytes};
 
+use crate::arch::device_number;
 use crate::vfs::stat::Statx;
 
 #[derive(Default, Immutable, IntoBytes)]
@@ -26,16 +27,15 @@ pub struct Stat {
 
 impl From<Statx> for Stat {
     fn from(status: Statx) -> Self {
-        let packed = |[major, minor]: [u32; 2]| u64::from(major << 8 | minor);
         let times = [status.accessed, status.modified, status.changed];
         Self {
-            file_system: packed(status.file_system),
+            file_system: device_number(status.file_system),
             short_number: status.number as u32,
             mode: status.mode,
             links: status.links,
             user: status.user,
             group: status.group,
-            device: packed(status.device),
+            device: device_number(status.device),
             size: status.size,
             block_size: status.block_size.into(),
             sectors: status.sectors,

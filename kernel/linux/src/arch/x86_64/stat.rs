@@ -2,6 +2,7 @@
 
 use zerocopy::{Immutable, IntoBytes};
 
+use crate::arch::device_number;
 use crate::vfs::stat::Statx;
 
 #[derive(Immutable, IntoBytes)]
@@ -24,17 +25,16 @@ pub struct Stat {
 
 impl From<Statx> for Stat {
     fn from(status: Statx) -> Self {
-        let packed = |[major, minor]: [u32; 2]| u64::from(major << 8 | minor);
         let times = [status.accessed, status.modified, status.changed];
         Self {
-            file_system: packed(status.file_system),
+            file_system: device_number(status.file_system),
             number: status.number,
             links: status.links.into(),
             mode: status.mode,
             user: status.user,
             group: status.group,
             padding: 0,
-            device: packed(status.device),
+            device: device_number(status.device),
             size: status.size,
             block_size: status.block_size.into(),
             sectors: status.sectors,
