@@ -190,6 +190,60 @@ static void mappings_can_be_kept_below_2_gib(void) {
 #endif
 }
 
+enum { ROUNDS = 200 };
+static pthread_barrier_t in_step;
+static char *volatile growing;
+
+static void *grow_each_round(void *unused) {
+    for (int round = 0; round < ROUNDS; round++) {
+        pthread_barrier_wait(&in_step);
+        char *grown = mremap(growing, PAGE, 64 * PAGE, MREMAP_MAYMOVE);
+        CHECK(grown != MAP_FAILED || errno == EAGAIN);
+        pthread_barrier_wait(&in_step);
+        CHECK(size_of("VmLck:") <= 8 * PAGE);
+        CHECK(grown == MAP_FAILED ? !munmap(growing, PAGE) : !munmap(grown, 64 * PAGE));
+        pthread_barrier_wait(&in_step);
+    }
+    return unused;
+}
+
+static void locking_what_another_thread_grows_keeps_to_the_limit(void) {
+    limit(RLIMIT_MEMLOCK, 8 * PAGE, 8 * PAGE);
+    CHECK((geteuid() || !setuid(1000)) && !pthread_barrier_init(&in_step, 0, 2));
+    pthread_t grower = start_thread(grow_each_round, 0);
+    for (int round = 0; round < ROUNDS; round++) {
+        growing = map(1, ANON);
+        pthread_barrier_wait(&in_step);
+        CHECK(!mlock(growing, PAGE) || errno == ENOMEM);
+        pthread_barrier_wait(&in_step);
+        pthread_barrier_wait(&in_step);
+    }
+    join(grower);
+}
+
+static void *append_until_refused(void *path) {
+    static char bytes[3000];
+    int file = open(path, O_WRONLY | O_APPEND);
+    while (write(file, bytes, sizeof bytes) > 0) {}
+    CHECK(errno == EFBIG && !close(file));
+    return 0;
+}
+
+static void racing_appends_stop_at_the_limit(void) {
+    char path[] = "/tmp/appended-XXXXXX";
+    int file = mkstemp(path);
+    signal(SIGXFSZ, SIG_IGN);
+    EXITS(0, CHILD(
+        limit(RLIMIT_FSIZE, 100000, 100000);
+        for (int round = 0; round < 30; round++) {
+            pthread_t other = start_thread(append_until_refused, path);
+            append_until_refused(path);
+            join(other);
+            CHECK(lseek(file, 0, SEEK_END) == 100000 && !ftruncate(file, 0));
+        }));
+    CHECK(!unlink(path));
+}
+
 static const struct test_case cases[] = {
     CASE(address_space_is_limited),
     CASE(the_stack_counts_as_address_space),
@@ -202,6 +256,8 @@ static const struct test_case cases[] = {
     CASE(a_mapping_can_grow_down),
     CASE(new_mappings_leave_a_gap_under_one_that_grows),
     CASE(mappings_can_be_kept_below_2_gib),
+    CASE(locking_what_another_thread_grows_keeps_to_the_limit),
+    CASE(racing_appends_stop_at_the_limit),
 };
 
 int main(int argc, char **argv) {

@@ -206,6 +206,29 @@ static void semaphores_cannot_fill_memory(void) {
     while (count) CHECK(!semctl(ids[--count], 0, IPC_RMID));
 }
 
+static struct sembuf long_wait[500];
+
+static void *wait_for_removal(void *id) {
+    FAILS(semop((long)id, long_wait, COUNT(long_wait)), EIDRM);
+    return 0;
+}
+
+/* A change may replay every sleeper's operations once for each sleeper, under the set's lock. */
+static void a_set_refuses_sleepers_that_would_take_too_long_to_serve(void) {
+    NEEDS(is_pagoda());
+    enum { MOST = 183 }; /* 500 operations times its square is just under 2 to the 24th. */
+    pthread_t sleepers[MOST];
+    pthread_attr_t small;
+    long id = semget(IPC_PRIVATE, 1, 0600);
+    for (size_t i = 0; i < COUNT(long_wait); i++) long_wait[i].sem_op = -1;
+    CHECK(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, 128 << 10));
+    for (int i = 0; i < MOST; i++) CHECK(!pthread_create(sleepers + i, &small, wait_for_removal, (void *)id));
+    await_sleepers(id, 0, GETNCNT, MOST);
+    FAILS(semop(id, long_wait, COUNT(long_wait)), ENOMEM);
+    CHECK(!semctl(id, 0, IPC_RMID));
+    for (int i = 0; i < MOST; i++) join(sleepers[i]);
+}
+
 static const struct test_case cases[] = {
     CASE(a_key_names_one_segment), CASE(a_segment_outlives_its_users),
     CASE(a_removed_segment_lasts_while_it_is_attached), CASE(segments_that_are_gone_take_no_room),
@@ -213,6 +236,7 @@ static const struct test_case cases[] = {
     CASE(semaphores_can_be_set_and_read), CASE(operations_happen_together_or_not_at_all),
     CASE(a_sleeper_sees_a_passing_zero), CASE(signals_and_removal_end_a_wait),
     CASE(the_end_of_a_process_undoes_its_operations), CASE(semaphores_cannot_fill_memory),
+    CASE(a_set_refuses_sleepers_that_would_take_too_long_to_serve),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }
