@@ -99,6 +99,7 @@ static int open_everything(void) {
     failed += bind(listener, (void *)(arena + SLOT), 16) + listen(listener, 1) + unlockpt(master);
     failed += connect(socket(AF_INET, SOCK_STREAM, 0), (void *)(arena + SLOT), 16);
     socket(AF_UNIX, SOCK_STREAM, 0), socket(AF_INET, SOCK_STREAM, 0), eventfd(1, 0), open("/dev/pts/0", O_RDWR);
+    failed += socketpair(AF_UNIX, SOCK_DGRAM, 0, (int[2]){0});
     syscall(OWN_BASE), syscall(OWN_BASE + 0x10, RW);
     sigset_t signals = set_of(1 + next() % 31);
     int datagrams = socket(AF_INET, SOCK_DGRAM, 0), timer = timerfd_create(CLOCK_MONOTONIC, 0), inner = epoll_create1(0);
@@ -118,7 +119,8 @@ static int is_among(long number, const long *numbers, size_t count) {
 
 static void *make_calls(void *seed) {
     static const long ending_calls[] = {SYS_exit, SYS_exit_group, SYS_rt_sigreturn, SYS_clone, SYS_close_range};
-    static const long aimed_calls[] = {SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, SYS_prlimit64};
+    static const long aimed_calls[] = {SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, SYS_prlimit64,
+                                       SYS_process_vm_writev};
     static const long segment_calls[] = {SYS_shmat, SYS_shmctl}, semaphore_calls[] = {SYS_semop, SYS_semtimedop, SYS_semctl};
     long thread = syscall(SYS_gettid);
     state = (uintptr_t)seed;

@@ -1,13 +1,14 @@
 /* The files of /proc and /sys that tools such as ps, pmap and lscpu read. */
 #include "check.h"
+#include "proc-text.h"
 #include <dirent.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <sys/utsname.h>
-
-static char text[1 << 18];
 
 static char *path_of(const char *format, ...) {
     static char path[128];
@@ -16,17 +17,6 @@ static char *path_of(const char *format, ...) {
     vsprintf(path, format, arguments);
     va_end(arguments);
     return path;
-}
-
-/* Reads a file in pieces of an awkward size. A newline comes first, so that every line follows one. */
-static char *load(const char *path) {
-    int fd = open(path, O_RDONLY);
-    char *end = text + 1;
-    long length;
-    while ((length = read(fd, end, 333)) > 0) CHECK((end += length) < text + sizeof text - 333);
-    CHECK(length == 0 && !close(fd));
-    text[0] = '\n', *end = 0;
-    return text + 1;
 }
 
 /* The number on the first line after `from` that starts with `name`. */
@@ -322,6 +312,55 @@ static void what_is_missing_is_named(void) {
     CHECK(field(load("/proc/unsupported"), "open:O_TMPFILE ") && field(list, "ioctl:request ") > 900 && field(list, "other ") > 900);
 }
 
+static long copy_with(pid_t pid, int writes, struct iovec ours, struct iovec first, struct iovec second) {
+    return (writes ? process_vm_writev : process_vm_readv)(pid, &ours, 1, (struct iovec[]){first, second}, 2, 0);
+}
+
+static void a_call_reaches_another_process(void) {
+    char *memory = memset(map(3, ANON), 'a', 3 * PAGE), *edge = memory + 2 * PAGE, bytes[8] = "wxyz";
+    struct iovec none = {0, 0}, across = {memory + PAGE - 1, 3}, start = {memory, 1};
+    CHECK(!mprotect(edge, PAGE, PROT_READ));
+    pid_t child = once_stopped(CHILD(raise(SIGSTOP); CHECK(*memory == 'z' && !memcmp(memory + PAGE - 2, "awxya", 5))));
+    CHECK(copy_with(child, 1, (struct iovec){bytes, 8}, across, start) == 4 && *memory == 'a');
+    CHECK(copy_with(child, 0, (struct iovec){bytes, 3}, start, across) == 3 && !memcmp(bytes, "zwx", 3));
+    CHECK(copy_with(child, 1, (struct iovec){bytes, 8}, (struct iovec){edge - 2, 8}, none) == 2);
+    FAILS(copy_with(child, 1, (struct iovec){bytes, 8}, (struct iovec){edge, 1}, none), EFAULT);
+    FAILS(copy_with(child, 0, (struct iovec){bytes, 8}, (struct iovec){(void *)-2L, 1}, none), EFAULT);
+    FAILS(copy_with(child, 0, (struct iovec){edge, 8}, start, none), EFAULT);
+    FAILS(process_vm_readv(child, &start, 1, &start, 1, 1), EINVAL);
+    if (!geteuid()) EXITS(0, CHILD(CHECK(!setuid(BOB)); FAILS(copy_with(child, 0, start, start, none), EPERM)));
+    CHECK(!kill(child, SIGCONT));
+    EXITS(0, child);
+    FAILS(copy_with(child, 0, start, start, none), ESRCH);
+}
+
+static void a_process_chooses_whether_its_user_can_read_it(void) {
+    NEEDS(!geteuid());
+    CHECK(prctl(PR_GET_DUMPABLE) == 1 && !setgid(ALICE) && !setuid(ALICE) && prctl(PR_GET_DUMPABLE) != 1);
+    FAILS(prctl(PR_SET_DUMPABLE, 2L), EINVAL);
+    for (long dumpable = 1; dumpable >= 0; dumpable--) {
+        CHECK(!prctl(PR_SET_DUMPABLE, dumpable));
+        pid_t child = once_stopped(CHILD(CHECK(prctl(PR_GET_DUMPABLE) == dumpable); raise(SIGSTOP)));
+        CHECK(read_from(child, "mem", offset_of(text)) == (dumpable ? 64 : -1));
+        end_child(child);
+    }
+}
+
+static char **arguments;
+
+/* Servers write what each worker is doing over its arguments, and on into its environment. */
+static void cmdline_shows_a_title(void) {
+    char *start = arguments[0];
+    long len = read_from(getpid(), "cmdline", 0);
+    NEEDS(len < 60 && environ[0] == start + len && strlen(environ[0]) > 2);
+    *start = '@';
+    CHECK(read_from(getpid(), "cmdline", 0) == len && *text == '@' && read_from(getpid(), "cmdline", len) == 0);
+    memset(start, 'x', len + 2);
+    start[len + 2] = 0;
+    CHECK(read_from(getpid(), "cmdline", 0) == len + 3 && !strcmp(text, start));
+    CHECK(read_from(getpid(), "cmdline", len) == 3 && !strcmp(text, "xx"));
+}
+
 static const struct test_case cases[] = {
     CASE(threads_have_directories),
     CASE(smaps_counts_pages_by_kind),
@@ -334,9 +373,13 @@ static const struct test_case cases[] = {
     CASE(cpus_have_a_topology),
     CASE(interrupts_are_counted),
     CASE(what_is_missing_is_named),
+    CASE(a_call_reaches_another_process),
+    CASE(a_process_chooses_whether_its_user_can_read_it),
+    CASE(cmdline_shows_a_title),
 };
 
 int main(int argc, char **argv) {
     if (argc > 1 && !strcmp(argv[1], "--stop")) return raise(SIGSTOP);
+    arguments = argv;
     return RUN(cases, argc, argv);
 }

@@ -1,10 +1,12 @@
 /* What servers and language runtimes ask for beyond files, streams and signals. */
 #include "check.h"
 #include <arpa/inet.h>
+#include <net/if.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -405,6 +407,91 @@ static void a_connected_datagram_socket_hears_only_its_partner(void) {
     FAILS(getpeername(own, (void *)&seen, &(socklen_t){16}), ENOTCONN);
 }
 
+/* PostgreSQL's workers learn of the postmaster's end like this. */
+static void an_orphan_gets_the_signal_that_it_asked_for(void) {
+    int signal, outcome[2];
+    FAILS(prctl(PR_SET_PDEATHSIG, 65L), EINVAL);
+    CHECK(!pipe(ends) && !pipe(outcome));
+    EXITS(0, CHILD(
+        pid_t parent = getpid();
+        (void)CHILD(
+            sigset_t set = set_of(SIGUSR1);
+            siginfo_t info;
+            mask_signal(SIG_BLOCK, SIGUSR1);
+            CHECK(!prctl(PR_SET_PDEATHSIG, (long)SIGUSR1) && !prctl(PR_GET_PDEATHSIG, &signal) && signal == SIGUSR1);
+            EXITS(0, CHILD(CHECK(!prctl(PR_GET_PDEATHSIG, &signal) && !signal)));
+            CHECK(write(ends[1], "", 1) == 1 && sigwaitinfo(&set, &info) == SIGUSR1 && info.si_pid == parent);
+            CHECK(getppid() != parent && (geteuid() || (!setuid(NOBODY) && !prctl(PR_GET_PDEATHSIG, &signal) && !signal)));
+            CHECK(write(outcome[1], "", 1) == 1));
+        CHECK(!close(ends[1]) && read(ends[0], &signal, 1) == 1)));
+    CHECK(!close(outcome[1]) && read(outcome[0], &signal, 1) == 1);
+}
+
+/* Open MPI does not start without an interface. */
+static void the_loopback_interface_describes_itself(void) {
+    int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    struct ifreq all[16], it = {.ifr_name = "lo"};
+    struct ifconf list = {0};
+    CHECK(!ioctl(fd, SIOCGIFCONF, &list) && list.ifc_len >= (int)sizeof it);
+    list = (struct ifconf){sizeof it - 1, {(void *)all}};
+    CHECK(!ioctl(fd, SIOCGIFCONF, &list) && !list.ifc_len);
+    list.ifc_len = sizeof all;
+    CHECK(!ioctl(fd, SIOCGIFCONF, &list) && list.ifc_len && list.ifc_len % sizeof it == 0 && !strcmp(all->ifr_name, "lo"));
+    CHECK(!ioctl(fd, SIOCGIFADDR, &it) && !memcmp(&it.ifr_addr, &all->ifr_addr, 8));
+    CHECK(it.ifr_addr.sa_family == AF_INET && !memcmp(it.ifr_addr.sa_data, "\0\0\x7f\0\0\1", 6));
+    CHECK(!ioctl(fd, SIOCGIFNETMASK, &it) && !memcmp(it.ifr_netmask.sa_data, "\0\0\xff\0\0\0", 6));
+    CHECK(!ioctl(fd, SIOCGIFFLAGS, &it) && it.ifr_flags == (IFF_UP | IFF_LOOPBACK | IFF_RUNNING));
+    CHECK(!ioctl(fd, SIOCGIFMTU, &it) && it.ifr_mtu == 65536);
+    CHECK(!ioctl(fd, SIOCGIFHWADDR, &it) && it.ifr_hwaddr.sa_family == 772);
+    CHECK(if_nametoindex("lo") == 1 && !strcmp(if_indextoname(1, it.ifr_name), "lo") && !if_indextoname(9999, it.ifr_name));
+    FAILS(ioctl(fd, SIOCGIFFLAGS, &(struct ifreq){.ifr_name = "low"}), ENODEV);
+}
+
+static void a_process_has_few_signalfds(void) {
+    NEEDS(is_pagoda());
+    int last = -1;
+    for (int i = 0; i < 32; i++) CHECK((last = open_signals(-1, SIGURG, 0)) >= 0);
+    FAILS(open_signals(-1, SIGURG, 0), EMFILE);
+    CHECK(!close(last) && (last = open_signals(-1, SIGURG, 0)) >= 0 && !raise(SIGURG) && events(last, 0) == POLLIN);
+}
+
+static void a_poll_can_name_one_stream_many_times(void) {
+    static struct pollfd requests[1000];
+    CHECK(!pipe(ends));
+    for (size_t i = 0; i < COUNT(requests); i++) requests[i] = (struct pollfd){ends[0], i % 2 ? POLLIN : POLLPRI, 0};
+    pid_t child = CHILD(CHECK(poll(requests, COUNT(requests), -1) == 500 && requests[999].revents == POLLIN));
+    await_sleep(child);
+    CHECK(write(ends[1], "", 1) == 1);
+    EXITS(0, child);
+}
+
+static atomic_int has_finished;
+
+static void *keep_waking(void *counter) {
+    while (!has_finished) CHECK(!eventfd_write((long)counter, 1));
+    return 0;
+}
+
+/* Once the middle of a chain has closed, the chain may be linked the other way round. A wake-up that
+ * was still on its way up would then come back to a lock that it holds. */
+static void an_epoll_can_close_under_a_wake_up(void) {
+    long counter = eventfd(0, 0);
+    int bottom = epoll_create1(0), top = epoll_create1(0);
+    CHECK(!watch(bottom, counter, EPOLLIN | EPOLLET));
+    pthread_t waker = start_thread(keep_waking, (void *)counter);
+    for (int round = 0; round < 300; round++) {
+        int middle = epoll_create1(0);
+        CHECK(!watch(middle, bottom, EPOLLIN) && !watch(top, middle, EPOLLIN));
+        next_ready(bottom, 0), next_ready(middle, 0), next_ready(top, 0);
+        CHECK(!close(middle));
+        /* A wake-up may be what lets go of the middle last. */
+        while (watch(bottom, top, EPOLLIN)) CHECK(errno == ELOOP);
+        CHECK(!epoll_ctl(bottom, EPOLL_CTL_DEL, top, 0));
+    }
+    has_finished = 1;
+    join(waker);
+}
+
 static const struct test_case cases[] = {
     CASE(a_signalfd_gives_each_signal_its_details), CASE(a_signalfd_serves_whoever_waits_on_it),
     CASE(a_timerfd_expires_no_sooner_than_it_should), CASE(a_timerfd_counts_what_was_not_read),
@@ -416,6 +503,9 @@ static const struct test_case cases[] = {
     CASE(a_barrier_orders_other_threads),
     CASE(seals_fix_the_size_of_a_file), CASE(a_seal_leaves_no_way_to_write),
     CASE(datagrams_keep_their_bounds_and_senders), CASE(a_connected_datagram_socket_hears_only_its_partner),
+    CASE(an_orphan_gets_the_signal_that_it_asked_for), CASE(the_loopback_interface_describes_itself),
+    CASE(a_process_has_few_signalfds), CASE(a_poll_can_name_one_stream_many_times),
+    CASE(an_epoll_can_close_under_a_wake_up),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

@@ -439,6 +439,45 @@ static void every_waiting_reader_is_served(void) {
     }
 }
 
+/* Sends `fd` through `socket`, or receives one if `fd` is -1. Gives the descriptor, or -1. */
+static int pass(int socket, int fd) {
+    union { struct cmsghdr head; char room[CMSG_SPACE(sizeof fd)]; } control = {
+        {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+    struct msghdr message = {.msg_iov = &(struct iovec){bytes, 1}, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+    memcpy(CMSG_DATA(&control.head), &fd, sizeof fd);
+    if ((fd < 0 ? recvmsg(socket, &message, 0) : sendmsg(socket, &message, 0)) != 1) return -1;
+    memcpy(&fd, CMSG_DATA(&control.head), sizeof fd);
+    return fd;
+}
+
+/* nginx's master hands each worker the channels to the others. */
+static void a_unix_socket_can_be_passed(void) {
+    for (int type = SOCK_STREAM; type <= SOCK_DGRAM; type++) {
+        int channel[2], got;
+        CHECK(!socketpair(AF_UNIX, type, 0, ends) && !socketpair(AF_UNIX, SOCK_STREAM, 0, channel));
+        CHECK(pass(ends[0], channel[0]) >= 0 && pass(ends[0], channel[0]) >= 0 && !close(channel[0]));
+        CHECK((got = pass(ends[1], -1)) >= 0 && write(got, "x", 1) == 1 && !close(got) && read(channel[1], bytes, 9) == 1);
+        CHECK(!events(channel[1], POLLIN, 0) && !close(ends[1]) && !read(channel[1], bytes, 9));
+    }
+}
+
+/* Linux allows these, and collects the garbage later. */
+static void sockets_cannot_keep_each_other_open(void) {
+    NEEDS(is_pagoda());
+    int other[2];
+    connect_ends(0);
+    FAILS(pass(ends[0], ends[1]), ETOOMANYREFS);
+    CHECK(!socketpair(AF_UNIX, SOCK_DGRAM, 0, other) && pass(ends[0], other[1]) >= 0);
+    FAILS(pass(other[0], ends[1]), ETOOMANYREFS);
+    CHECK(pass(ends[1], -1) >= 0 && pass(other[0], ends[1]) >= 0);
+
+    struct sockaddr_un name = {AF_UNIX, "\0cycle"};
+    int listener = socket(AF_UNIX, SOCK_STREAM, 0), client = socket(AF_UNIX, SOCK_STREAM, 0);
+    CHECK(!bind(listener, AT(name)) && !listen(listener, 1) && !connect(client, AT(name)));
+    FAILS(pass(client, listener), ETOOMANYREFS);
+    CHECK(accept(listener, 0, 0) >= 0 && pass(client, listener) >= 0);
+}
+
 static const struct test_case cases[] = {
     CASE(options_have_linuxs_defaults_and_bounds), CASE(a_message_names_its_sender),
     CASE(a_peek_sees_all_that_a_read_would), CASE(every_waiting_reader_is_served),
@@ -450,6 +489,7 @@ static const struct test_case cases[] = {
     CASE(epoll_takes_turns_and_refuses_misuse), CASE(no_edge_is_lost_between_processes), CASE(eventfd_counts),
     CASE(a_named_pipe_waits_for_its_other_side), CASE(descriptors_have_names),
     CASE(waiting_to_write_to_a_ready_epoll_frees_the_cpu), CASE(epoll_tells_duplicated_descriptors_apart),
+    CASE(a_unix_socket_can_be_passed), CASE(sockets_cannot_keep_each_other_open),
 };
 
 int main(int argc, char **argv) { return RUN(cases, argc, argv); }

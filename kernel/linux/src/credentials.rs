@@ -9,6 +9,9 @@ use alloc::vec::Vec;
 /// The ID of a process or a thread. A process has its first thread's.
 pub type Pid = u32;
 
+/// The most supplementary groups that a thread can have.
+pub const MAX_GROUPS: usize = 256;
+
 /// The three user IDs of a thread, or its three group IDs.
 #[derive(Clone, Copy, Default)]
 pub struct Ids {
@@ -25,9 +28,6 @@ pub struct Credentials {
     /// True if the thread has given up root's powers with `capset`. Its next `execve` restores
     /// them.
     pub dropped_capabilities: bool,
-    /// True if the thread has changed its IDs since its last `execve`. Its memory may then hold
-    /// what its new user must not see or change. Linux calls such a process not dumpable.
-    pub has_changed_ids: bool,
     pub other_groups: Option<Arc<Vec<u32>>>,
 }
 
@@ -58,7 +58,7 @@ impl Credentials {
 
     // Gap in execve: a program's set-user-ID and set-group-ID bits are ignored.
     pub fn start_program(&mut self) {
-        (self.dropped_capabilities, self.has_changed_ids) = (false, false);
+        self.dropped_capabilities = false;
         (self.user.saved, self.group.saved) = (self.user.effective, self.group.effective);
     }
 

@@ -1,7 +1,6 @@
 //! The life of the personality: from unpacking the files to freeing the last of them.
 
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 use core::fmt;
 
 use pagoda_core::boot_archive::BootArchive;
@@ -87,7 +86,6 @@ fn spawn() -> Result<()> {
     let program = Arc::new(Program {
         executable: Object::file(PATH)?.deny_writes().expect("a new object has no writer"),
         is_readable: true,
-        arguments: Vec::new(),
         addresses: Default::default(),
     });
     let mut arguments = Strings::default();

@@ -28,7 +28,8 @@ mod trap;
 use pagoda_hal::{UserContext, VirtAddr as At};
 
 use self::process::{
-    capabilities, credentials, exec, exit, identity, limits, priority, scheduling, usage, wait,
+    capabilities, credentials, exec, exit, identity, limits, priority, remote_memory, scheduling,
+    usage, wait,
 };
 use self::sysv::{segments, semaphores};
 use crate::arch;
@@ -87,6 +88,8 @@ fn process_call(task: &mut Task, number: u32, arguments: [usize; 6]) -> Option<R
         __NR_set_robust_list => futex::set_robust_list(task, At(a), b),
         __NR_get_robust_list => futex::get_robust_list(task, a as u32, At(b), At(c)),
         __NR_futex => futex::futex(task, arguments),
+        __NR_process_vm_readv => remote_memory::process_vm_readv(task, arguments),
+        __NR_process_vm_writev => remote_memory::process_vm_writev(task, arguments),
 
         __NR_getppid => identity::getppid(task),
         __NR_getpgid => identity::getpgid(task, a as u32),

@@ -1,8 +1,10 @@
 //! Calls about the machine as a whole, `getrandom` and `prctl`.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use linux_raw_sys::general::*;
 use linux_raw_sys::general::{GRND_INSECURE, GRND_NONBLOCK, GRND_RANDOM};
-use linux_raw_sys::prctl::{PR_GET_NAME, PR_SET_NAME};
+use linux_raw_sys::prctl::*;
 use pagoda_abi::calls::PR_ZYGOTE_ON_EXEC;
 use pagoda_core::time::SECOND;
 use pagoda_core::{load, sched, vm};
@@ -13,6 +15,7 @@ use crate::calls::process::exit;
 use crate::errno::{Errno, Result};
 use crate::process::table::TABLE;
 use crate::process::{INIT, Name};
+use crate::signal::Signal;
 use crate::task::Task;
 use crate::time::uptime;
 use crate::unsupported::{unknown, unsupported};
@@ -83,8 +86,23 @@ pub fn prctl(task: &mut Task, option: u32, address: VirtAddr) -> Result<usize> {
             let name = task.process.thread_group.lock().member(task.tid).name;
             task.write(address, &name.0)?;
         }
+        // Gap in prctl: the signal of `PR_SET_PDEATHSIG` belongs to the process, and comes when its
+        // parent's last thread ends.
+        PR_SET_PDEATHSIG => {
+            let number = u32::try_from(address.0).or(Err(Errno::EINVAL))?;
+            let signal = (number != 0).then(|| Signal::new(number)).transpose()?;
+            TABLE.lock().entry(task.process.pid).parent_death_signal = signal;
+        }
+        PR_GET_PDEATHSIG => {
+            let signal = TABLE.lock().entry(task.process.pid).parent_death_signal;
+            task.write(address, &signal.map_or(0, Signal::number))?;
+        }
+        PR_SET_DUMPABLE if address.0 > 1 => return Err(Errno::EINVAL),
+        PR_SET_DUMPABLE => task.process.is_dumpable.store(address.0 == 1, Relaxed),
+        PR_GET_DUMPABLE => return Ok(task.process.is_dumpable.load(Relaxed).into()),
         _ if option as usize == PR_ZYGOTE_ON_EXEC => task.zygote_on_exec = true,
-        // Gap in prctl: only thread names, and Pagoda's own `PR_ZYGOTE_ON_EXEC`.
+        // Gap in prctl: only thread names, the parent's death signal, the dumpable flag, and Pagoda's
+        // own `PR_ZYGOTE_ON_EXEC`.
         _ => return Err(unknown(task, "prctl:option", option, Errno::EINVAL)),
     }
     Ok(0)

@@ -9,7 +9,7 @@ pub mod vdso;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use linux_raw_sys::general::RLIMIT_STACK;
 use pagoda_core::{Native, Object, Space, WriteDenial, headroom, thread};
@@ -66,8 +66,7 @@ pub fn execute(
     // A shared descriptor table is copied, since its other users must not see descriptors close.
     let copy = task.files.is_shared().then(|| task.files.duplicate()).transpose()?;
     headroom()?;
-    let program =
-        Arc::new(Program { executable, is_readable, arguments: arguments.into_bytes(), addresses });
+    let program = Arc::new(Program { executable, is_readable, addresses });
 
     task.end_other_threads()?;
     // If only the threads that have just ended shared the table, the copy is not needed. Keeping
@@ -178,6 +177,7 @@ impl Task {
         self.publish_credentials();
         self.process.memory_locking.store(0, Relaxed);
         self.process.uses_membarrier.store(false, Relaxed);
+        self.process.is_dumpable.store(true, Release);
         self.zygote_on_exec = false;
         self.native.abandon_reply();
         self.alt_stack = AltStack::default();

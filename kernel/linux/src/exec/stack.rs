@@ -73,11 +73,6 @@ impl Strings {
         self.bytes.len() + self.count * WORD
     }
 
-    /// The strings end to end, each followed by a zero.
-    pub fn into_bytes(self) -> Vec<u8> {
-        self.bytes
-    }
-
     fn iter(&self) -> impl Iterator<Item = &[u8]> {
         self.bytes.split_inclusive(|&byte| byte == 0)
     }

@@ -15,7 +15,8 @@ use linux_raw_sys::net::{MSG_DONTWAIT, MSG_PEEK};
 use pagoda_core::headroom;
 
 use super::address::{Address, udp_port_owner};
-use super::receive_queue::{CAPACITY, CHUNK_COST, Chunk, Files};
+use super::passing::{self, Files};
+use super::receive_queue::{CAPACITY, CHUNK_COST, Chunk};
 use super::{SocketEnd, State};
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
@@ -161,6 +162,9 @@ impl SocketEnd {
             return Err(Errno::EMSGSIZE);
         }
         self.wait_to_send(buffers.task, flags)?;
+        if let Destination::Unix(receiver, _) = to {
+            passing::admit(buffers.task, &mut files, receiver)?;
+        }
         retry_allocation(buffers.task, headroom)?;
         let mut data = zeroed(buffers.remaining())?;
         buffers.all_or_nothing(|buffers| {

@@ -8,12 +8,13 @@
 pub mod address;
 pub mod datagram;
 pub mod options;
+pub mod passing;
 pub mod receive_queue;
 mod transfer;
 
 use alloc::collections::VecDeque;
-use alloc::sync::Arc;
-use core::sync::atomic::AtomicUsize;
+use alloc::sync::{Arc, Weak};
+use core::sync::atomic::{AtomicIsize, AtomicUsize};
 
 use linux_raw_sys::general::{POLLERR, POLLHUP, POLLRDHUP};
 use pagoda_core::sync::Lock;
@@ -45,6 +46,8 @@ pub struct SocketEnd {
     waker: PollWaker,
     /// The cost of the Unix datagrams that this socket has sent, and that are still to be read.
     outstanding: AtomicUsize,
+    /// How often this socket is in flight, or minus how many that it holds are: see [`passing`].
+    passings: AtomicIsize,
 }
 
 /// The part of a socket that its lock covers.
@@ -56,6 +59,8 @@ pub struct State {
     /// True while `accept` is finding this end a descriptor. If it cannot, it puts the end back in
     /// the backlog, so dropping the file must not close it.
     pub is_being_accepted: bool,
+    /// The listener whose connection this is, until `accept` has handed it over.
+    pub listener: Weak<SocketEnd>,
     /// The connections that wait for `accept`. It is `Some` while the socket listens.
     pub backlog: Option<VecDeque<Arc<SocketEnd>>>,
     receive_queue: ReceiveQueue,
@@ -72,8 +77,8 @@ pub struct State {
 impl SocketEnd {
     /// Makes a TCP, UDP or Unix socket.
     pub fn new(is_inet: bool, is_datagram: bool, state: State) -> Result<Arc<Self>> {
-        let (state, waker, outstanding) = (Lock::new(state), PollWaker::default(), 0.into());
-        try_arc(Self { is_inet, is_datagram, state, waker, outstanding })
+        let (state, (waker, outstanding, passings)) = (Lock::new(state), Default::default());
+        try_arc(Self { is_inet, is_datagram, state, waker, outstanding, passings })
     }
 
     /// The other end of the connection, if there is one.
@@ -103,14 +108,19 @@ impl SocketEnd {
     }
 
     /// Makes the other end, which `listener` then offers to `accept`.
-    pub fn connect(self: &Arc<Self>, listener: &Self, to: Address) -> Result<()> {
+    pub fn connect(self: &Arc<Self>, listener: &Arc<Self>, to: Address) -> Result<()> {
         let (name, options) = match &*listener.state.lock() {
             State { backlog: Some(_), name: Some(name), options, .. } if name.answers_to(&to) => {
                 (Some(if self.is_inet { to } else { name.clone() }), *options)
             }
             _ => return Err(Errno::ECONNREFUSED),
         };
-        let served = State { name: name.clone(), options, ..State::default() };
+        let served = State {
+            name: name.clone(),
+            options,
+            listener: Arc::downgrade(listener),
+            ..State::default()
+        };
         let served = Self::new(self.is_inet, false, served)?;
         let mut state = self.state.lock();
         if state.peer.is_some() || state.backlog.is_some() {
@@ -125,7 +135,10 @@ impl SocketEnd {
         let queued = listener.enqueue(&served);
         if queued.is_err() {
             // Another thread may be sending to the refused end already, so it is marked as closed.
-            *served.state.lock() = State { closed: true, ..State::default() };
+            // What it has sent is dropped with no lock held, since that can close other sockets.
+            let closed = State { closed: true, ..State::default() };
+            let refused = core::mem::replace(&mut *served.state.lock(), closed);
+            drop(refused);
             self.change(|state| state.peer = None);
         }
         queued

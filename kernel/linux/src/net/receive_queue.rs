@@ -8,9 +8,9 @@ use core::ops::Range;
 use pagoda_core::Kernel;
 use pagoda_vm::{Charge, Quota};
 
+use super::passing::Files;
 use crate::errno::{Errno, Result};
 use crate::fallible::try_arc;
-use crate::vfs::open_file::OpenFile;
 
 pub const CAPACITY: usize = 256 << 10;
 /// About what a chunk takes of the heap beside its bytes.
@@ -23,9 +23,6 @@ const FILE_COST: usize = 512;
 static QUOTA: Quota = Quota::new();
 /// Each byte is charged this many times over, which makes the limit an eighth of RAM.
 const WEIGHT: usize = 4;
-
-/// Descriptors on their way to another process.
-pub type Files = Vec<Arc<OpenFile>>;
 
 /// Up to a page of one write. A reader takes a chunk out of the queue and only then copies it, with
 /// no lock held.

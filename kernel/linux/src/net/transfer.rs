@@ -5,7 +5,8 @@ use linux_raw_sys::net::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, MSG_WAITALL};
 use pagoda_core::{WaitError, headroom, sched};
 use pagoda_hal::PAGE_SIZE;
 
-use super::receive_queue::{Chunk, Files};
+use super::passing::{self, Files};
+use super::receive_queue::Chunk;
 use super::{Socket, SocketEnd};
 use crate::caller::Caller;
 use crate::errno::{Errno, Result};
@@ -107,9 +108,10 @@ impl SocketEnd {
     }
 
     /// Moves `buffers` to the peer's queue. `files` travel with the first byte.
-    pub fn send(&self, buffers: &mut Buffers, flags: u32, files: Files) -> Result<()> {
+    pub fn send(&self, buffers: &mut Buffers, flags: u32, mut files: Files) -> Result<()> {
         let outcome = match self.peer() {
             Some(peer) => {
+                passing::admit(buffers.task, &mut files, &peer)?;
                 let outcome = self.fill(&peer, buffers, flags, files);
                 peer.waker.wake(READY_TO_READ);
                 outcome

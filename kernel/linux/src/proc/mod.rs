@@ -53,6 +53,8 @@ pub enum View {
     ClearRefs,
     /// Bytes that the function reads from an offset, with no text kept between two reads.
     Bytes(fn(&Process, &mut Buffers, u64) -> Result<()>),
+    /// `cmdline`, which is the one part of a process's memory that anyone may read.
+    Arguments,
     Memory,
     Listing(&'static mechanisms::Listing),
     Walk(VirtAddr),
@@ -73,7 +75,9 @@ impl View {
 impl ProcFile {
     fn permissions(&self) -> u32 {
         match self {
-            Self::Process(_, View::Text(_) | View::Status(_) | View::Stat(_)) => 0o444,
+            Self::Process(_, View::Text(_) | View::Arguments | View::Status(_) | View::Stat(_)) => {
+                0o444
+            }
             Self::Process(_, View::Name(_)) => 0o644,
             Self::Process(_, View::ClearRefs) => 0o200,
             Self::Process(_, View::Memory) => 0o600,
@@ -101,6 +105,9 @@ impl GeneratedFile for ProcFile {
         match self {
             Self::Process(process, View::Bytes(read)) => {
                 return read(&*alive(process)?, buffers, offset);
+            }
+            Self::Process(process, View::Arguments) => {
+                return contents::cmdline(&*alive(process)?, buffers, offset);
             }
             Self::Process(process, View::Memory) => {
                 return contents::read_memory(&*alive(process)?, buffers, offset);

@@ -21,7 +21,7 @@ use crate::vfs::stat::TERMINALS_MAJOR;
 
 pub const FILES: &[(&str, View)] = &[
     ("clear_refs", View::ClearRefs),
-    ("cmdline", View::Text(cmdline)),
+    ("cmdline", View::Arguments),
     ("comm", View::Name(None)),
     ("environ", View::Bytes(contents::environ)),
     ("maps", View::Mappings(memory::maps)),
@@ -116,10 +116,6 @@ impl Threads {
             State::Zombie => ('Z', "zombie"),
         }
     }
-}
-
-fn cmdline(process: &Process, text: &mut Text) -> Result<()> {
-    process.image().map_or(Ok(()), |image| text.push(&image.program.arguments))
 }
 
 pub fn comm(process: &Process, thread: Option<Pid>, text: &mut Text) -> Result<()> {

@@ -3,6 +3,7 @@
 use pagoda_vm::{LOWEST_ADDRESS, MAX_MAPPINGS};
 
 use super::MakeText;
+use crate::credentials::MAX_GROUPS;
 use crate::process::table::{LAST_PID, task_limit};
 use crate::version::RELEASE;
 use crate::vfs::MAX_DESCRIPTORS;
@@ -10,6 +11,7 @@ use crate::vfs::MAX_DESCRIPTORS;
 /// Each file's directory, name and contents.
 pub const FILES: &[(&str, &str, MakeText)] = &[
     ("sys/fs", "nr_open", |text| writeln!(text, "{MAX_DESCRIPTORS}")),
+    ("sys/kernel", "ngroups_max", |text| writeln!(text, "{MAX_GROUPS}")),
     ("sys/kernel", "osrelease", |text| writeln!(text, "{RELEASE}")),
     ("sys/kernel", "ostype", |text| writeln!(text, "Linux")),
     ("sys/kernel", "pid_max", |text| writeln!(text, "{}", LAST_PID + 1)),

@@ -6,6 +6,7 @@ pub mod clock;
 mod cpu_limit;
 pub mod limits;
 pub mod oom;
+pub mod remote_memory;
 pub mod table;
 pub mod thread_group;
 pub mod timers;
@@ -13,7 +14,6 @@ pub mod trace;
 pub mod usage;
 
 use alloc::sync::{Arc, Weak};
-use alloc::vec::Vec;
 use core::fmt;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
@@ -57,6 +57,9 @@ pub struct Process {
     pub has_semaphore_undo: AtomicBool,
     /// True if the program has registered for `MEMBARRIER_CMD_PRIVATE_EXPEDITED`.
     pub uses_membarrier: AtomicBool,
+    /// False if the process has changed its IDs since its last `execve`, or has asked for this. Its
+    /// memory may then hold what its user must not see or change.
+    pub is_dumpable: AtomicBool,
     /// Woken when a child has something to report, or a thread leaves.
     pub changed: WaitQueue,
 }
@@ -76,8 +79,6 @@ pub struct Program {
     pub executable: WriteDenial,
     /// True if the user who ran the program was allowed to read its file too.
     pub is_readable: bool,
-    /// The program's arguments, each followed by a zero, as in `/proc/PID/cmdline`.
-    pub arguments: Vec<u8>,
     pub addresses: Addresses,
 }
 
@@ -139,6 +140,7 @@ impl Process {
             polled_time: Lock::new(PolledTime::default()),
             has_semaphore_undo: AtomicBool::new(false),
             uses_membarrier: AtomicBool::new(false),
+            is_dumpable: AtomicBool::new(false),
             changed: WaitQueue::new(),
         })
     }

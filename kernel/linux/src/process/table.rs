@@ -6,6 +6,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use linux_raw_sys::general::SI_USER;
 use pagoda_core::frames;
 use pagoda_core::sync::Lock;
 
@@ -36,6 +37,8 @@ pub struct Entry {
     pub family: Family,
     /// The signal that the parent is sent when the process ends.
     pub exit_signal: Option<Signal>,
+    /// The signal that the process is sent when its parent ends.
+    pub parent_death_signal: Option<Signal>,
     pub has_run_exec: bool,
     /// How the process ended. It is set once all that the process held has been freed.
     pub ended: Option<Status>,
@@ -198,9 +201,17 @@ impl ProcessTable {
     /// Lists a new process.
     pub fn insert(&mut self, process: Arc<Process>, family: Family, exit_signal: Option<Signal>) {
         let (ended, report, children_usage) = Default::default();
-        let has_run_exec = false;
-        let entry =
-            Entry { process, family, exit_signal, has_run_exec, ended, report, children_usage };
+        let (parent_death_signal, has_run_exec) = (None, false);
+        let entry = Entry {
+            process,
+            family,
+            exit_signal,
+            parent_death_signal,
+            has_run_exec,
+            ended,
+            report,
+            children_usage,
+        };
         self.children.insert(entry.keys().child);
         self.join_group(entry.keys());
         self.processes.insert(entry.process.pid, entry);
@@ -295,12 +306,22 @@ impl ProcessTable {
             self.change(orphan, |entry| {
                 (entry.family.parent, entry.exit_signal) = (INIT, Some(Signal::CHLD));
             });
-            if let Some(status) = self.entry(orphan).ended {
+            let Entry { ended, parent_death_signal, .. } = *self.entry(orphan);
+            if let Some(status) = ended {
                 self.announce_end(orphan, status);
+            } else if let Some(signal) = parent_death_signal {
+                self.signal_orphan(pid, orphan, signal);
             }
         }
         self.change(pid, |entry| (entry.ended, entry.report) = (Some(status), Some(status)));
         self.announce_end(pid, status);
+    }
+
+    fn signal_orphan(&mut self, parent: Pid, orphan: Pid, signal: Signal) {
+        let sender = [parent, self.entry(parent).process.credentials.lock().user.real];
+        let orphan = self.entry(orphan).process.clone();
+        // Only a real-time signal can be refused.
+        let _ = self.send(&orphan, SigInfo::sent_by(sender, signal, SI_USER as i32), None);
     }
 
     fn announce_end(&mut self, pid: Pid, status: Status) {

@@ -8,6 +8,7 @@ use pagoda_hal::{PAGE_SIZE, VirtAddr};
 
 use super::{locks, owner};
 use crate::caller::Caller;
+use crate::calls::net::interfaces;
 use crate::errno::{Errno, Result};
 use crate::flags::check_flags;
 use crate::task::Task;
@@ -144,6 +145,11 @@ fn add_seals(task: &mut Task, file: &OpenFile, seals: u32) -> Result<usize> {
 
 pub fn ioctl(task: &mut Task, fd: usize, request: u32, argument: usize) -> Result<usize> {
     let file = task.files.get(fd)?;
+    if let Some(outcome) =
+        file.as_socket().and_then(|_| interfaces::ioctl(task, request, VirtAddr(argument)))
+    {
+        return outcome;
+    }
     match request {
         FIOCLEX | FIONCLEX => task.files.set_close_on_exec(fd, request == FIOCLEX)?,
         FIONBIO => {
@@ -170,7 +176,8 @@ pub fn ioctl(task: &mut Task, fd: usize, request: u32, argument: usize) -> Resul
             .and_then(|it| it.control(task, request, argument))
         {
             Err(Errno::ENOTTY) if !is_terminal_request(request) => {
-                // Gap in ioctl: no requests about file systems, disks or network interfaces.
+                // Gap in ioctl: no requests about file systems or disks, and none that changes a
+                // network interface.
                 return Err(unknown(task, "ioctl:request", request, Errno::ENOTTY));
             }
             outcome => outcome?,

@@ -9,7 +9,7 @@ use super::{SocketFile, name};
 use crate::errno::{Errno, Result};
 use crate::net::address::{Address, is_local};
 use crate::net::datagram::{Datagram, Destination};
-use crate::net::receive_queue::Files;
+use crate::net::passing::Files;
 use crate::task::Task;
 use crate::user::UserAccess;
 use crate::vfs::buffers::{Buffers, IoVec};

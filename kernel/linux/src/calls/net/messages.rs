@@ -1,6 +1,5 @@
 //! `send`, `recv` and their longer forms, which can pass descriptors.
 
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem::offset_of;
 
@@ -16,13 +15,12 @@ use super::{SocketFile, datagrams};
 use crate::errno::{Errno, Result};
 use crate::flags::bits_if;
 use crate::net::address::Address;
-use crate::net::receive_queue::Files;
+use crate::net::passing::{Files, PassedFile};
 use crate::task::Task;
 use crate::time::Timespec;
 use crate::unsupported::unsupported;
 use crate::user::UserAccess;
 use crate::vfs::buffers::{Buffers, IoVec, read_iovecs};
-use crate::vfs::open_file::OpenFile;
 
 /// Linux's limit on the descriptors that one message carries.
 const MAX_FILES: usize = 253;
@@ -205,7 +203,7 @@ fn read_files(task: &mut Task, control: IoVec) -> Result<Files> {
         if !(HEAD..=control.len - offset).contains(&len) {
             return Err(Errno::EINVAL);
         }
-        // Gap in sendmsg: only `SCM_RIGHTS`, and not for Unix sockets, which could hold each other open.
+        // Gap in sendmsg: only `SCM_RIGHTS`.
         let refusal = |task: &Task| unsupported(task, "sendmsg:control", Errno::EINVAL);
         if kind != RIGHTS {
             return Err(refusal(task));
@@ -215,15 +213,13 @@ fn read_files(task: &mut Task, control: IoVec) -> Result<Files> {
             let file = task.files.descriptor(fd as usize)?.file;
             // A token or region in flight would hold frames that count for no process when one must
             // be killed.
-            if file.as_socket().is_some_and(|socket| !socket.0.is_inet)
-                || file.handle().is_some_and(Handle::holds_frames)
-            {
+            if file.handle().is_some_and(Handle::holds_frames) {
                 return Err(refusal(task));
             } else if files.len() == MAX_FILES {
                 return Err(Errno::EINVAL);
             }
             files.try_reserve(1)?;
-            files.push(file);
+            files.push(file.into());
         }
         offset += len.next_multiple_of(size_of::<usize>());
     }
@@ -288,7 +284,7 @@ fn receive_message(
     };
     // A header that cannot be written must fail the call before any data is taken.
     report(task, control.len, 0)?;
-    let finish = |task: &mut Task, files: &[Arc<OpenFile>], was_cut: bool| {
+    let finish = |task: &mut Task, files: &[PassedFile], was_cut: bool| {
         let (delivered, control_len) = deliver_files(task, files, control, flags);
         let cuts = bits_if(was_cut, MSG_TRUNC) | bits_if(delivered < files.len(), MSG_CTRUNC);
         // The data has been delivered, so the call succeeds even if the header has gone meanwhile.
@@ -310,14 +306,14 @@ fn receive_message(
 /// and how much of `control` it used.
 fn deliver_files(
     task: &mut Task,
-    files: &[Arc<OpenFile>],
+    files: &[PassedFile],
     control: IoVec,
     flags: u32,
 ) -> (usize, usize) {
     let (to, room) =
         (VirtAddr(control.address), control.len.saturating_sub(HEAD) / size_of::<u32>());
     let mut len = HEAD;
-    let delivered = files.iter().take(room).map_while(|file| {
+    let delivered = files.iter().take(room).map_while(|PassedFile { file, .. }| {
         // The control buffer is written first, so that no descriptor is opened that the program
         // never learns of.
         task.write(to, &Control { len, kind: RIGHTS })

@@ -1,10 +1,11 @@
 //! The calls that make, name and connect sockets.
 
 mod datagrams;
+pub mod interfaces;
 pub mod messages;
 pub mod options;
 
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 
 use linux_raw_sys::general::{O_CLOEXEC, O_NONBLOCK, O_RDWR};
 use linux_raw_sys::net::*;
@@ -178,7 +179,9 @@ fn hand_over(
     end.state.lock().is_being_accepted = true;
     let file = open(task, Socket(end.clone()), flags)?;
     let fd = task.install(&file, flags)?;
-    end.state.lock().is_being_accepted = false;
+    let mut state = end.state.lock();
+    (state.is_being_accepted, state.listener) = (false, Weak::new());
+    drop(state);
     Ok(fd)
 }
 

@@ -183,6 +183,7 @@ fn register_child(
     let process = Process::new(tid, group, image, limits);
     *process.credentials.lock() = task.credentials();
     process.uses_membarrier.store(parent.uses_membarrier.load(Relaxed), Relaxed);
+    process.is_dumpable.store(parent.is_dumpable.load(Relaxed), Relaxed);
     let inherited = table.entry(parent.pid).family;
     let family = Family { parent: parent.pid, ..inherited };
     table.insert(process.clone(), family, Signal::new(request.flags & CSIGNAL).ok());

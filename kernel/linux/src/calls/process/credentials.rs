@@ -1,18 +1,19 @@
 //! The calls that read and change a thread's user and group IDs.
 
 use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_core::headroom;
 use pagoda_hal::VirtAddr;
 use zerocopy::IntoBytes;
 
 use crate::caller::Caller;
-use crate::credentials::{Ids, Kind};
+use crate::credentials::{Ids, Kind, MAX_GROUPS};
 use crate::errno::{Errno, Result};
+use crate::process::table::TABLE;
 use crate::task::Task;
 use crate::user::UserAccess;
 
-const MAX_GROUPS: usize = 256;
 /// The value with which a call asks to leave an ID as it is.
 const UNCHANGED: u32 = u32::MAX;
 
@@ -32,7 +33,12 @@ fn set(
     let [real, effective, saved] =
         [0, 1, 2].map(|at| if new[at] == UNCHANGED { old[at] } else { new[at] });
     *ids = Ids { real, effective, saved };
-    task.credentials.has_changed_ids |= [real, effective, saved] != old;
+    if [real, effective, saved] != old {
+        task.process.is_dumpable.store(false, Relaxed);
+    }
+    if effective != old[1] {
+        TABLE.lock().entry(task.process.pid).parent_death_signal = None;
+    }
     task.publish_credentials();
     Ok(0)
 }

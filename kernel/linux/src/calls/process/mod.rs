@@ -8,6 +8,7 @@ pub mod exit;
 pub mod identity;
 pub mod limits;
 pub mod priority;
+pub mod remote_memory;
 pub mod scheduling;
 pub mod usage;
 pub mod wait;
