@@ -42,12 +42,22 @@ pub struct Config {
     pub failures: u8,
     /// Of 255 chances, how often CPUs prefetch unasked, or act in the middle of another's call.
     pub mischief: u8,
+    /// Whether file 0 starts with the clean pages of a source, as the host's files do, and not as a hole.
+    pub has_source: bool,
 }
 
 impl Config {
     /// A machine with ample memory, where nothing happens by chance.
     pub fn new(chip: Chip, cpus: usize) -> Self {
-        Self { chip, cpus, frames: 1024, settings: Vec::new(), failures: 0, mischief: 0 }
+        Self {
+            chip,
+            cpus,
+            frames: 1024,
+            settings: Vec::new(),
+            failures: 0,
+            mischief: 0,
+            has_source: false,
+        }
     }
 
     pub fn with(mut self, setting: &'static str) -> Self {

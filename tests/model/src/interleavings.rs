@@ -350,7 +350,7 @@ fn d3_what_a_translator_inserts_for_a_miss_is_part_of_its_answer() {
 #[test]
 fn d7_a_write_meets_the_eviction_of_its_frame() {
     explore("swap_ram_mib=1", || {
-        crate::world::attach_swap::<X86>();
+        crate::world::attach_swap::<X86>(false);
         let (space, token) = (pagoda_vm::Space::new().unwrap(), Token::new(RW).unwrap());
         let frame = token.grant(1, || true).unwrap();
         let (region, page) = Region::create(&space, token.clone(), (), PAGE_SIZE).unwrap();

@@ -77,6 +77,11 @@ pub enum Op {
     /// Writes through the tables, as `exec` does.
     Poke(At),
 
+    /// Other CPUs may write to the files meanwhile.
+    ReadFile {
+        file: usize,
+        index: usize,
+    },
     WriteFile {
         file: usize,
         index: usize,

@@ -26,6 +26,8 @@ struct Interlude<P: Processor> {
     copying: Vec<Slot>,
     /// The files, if the call is one that others may write them during.
     files: Vec<Arc<Object<Model<P>>>>,
+    /// True if file 0 has a source. A write to it may then fetch its page, as the call may be doing.
+    has_source: bool,
 }
 
 impl<P: Processor> Driver<P> {
@@ -40,6 +42,7 @@ impl<P: Processor> Driver<P> {
         let interlude = Interlude {
             copying: process.map(slots).unwrap_or_default(),
             files: if self.files_are_open { self.handles.files.clone() } else { Vec::new() },
+            has_source: self.config.has_source,
             checker: self.checker.clone(),
             caller: self.cpu,
             process: process.map(|id| (id, self.handles.spaces[&id].clone())),
@@ -75,7 +78,11 @@ impl<P: Processor> Interlude<P> {
                 let objects = &mut checker.reference.objects;
                 let file = dice.usize(..self.files.len());
                 let Some(index) = dice.choice(0..objects.files[file].len()) else { return };
-                let page = Model::<P>::on(cpu, || self.files[file].resident_page(index as u64));
+                let (object, at) = (&self.files[file], index as u64);
+                let page = Model::<P>::on(cpu, || match self.has_source && file == 0 {
+                    true => object.page_or_zeroed(at).ok(),
+                    false => object.resident_page(at),
+                });
                 if let Some(frame) = page {
                     objects.files[file][index] = objects.fresh_value();
                     frame.write(0, &objects.files[file][index].to_le_bytes());

@@ -5,6 +5,7 @@ mod dvmt;
 mod interlude;
 mod mappings;
 mod processes;
+mod source;
 mod swap;
 mod tokens;
 mod touch;
@@ -100,9 +101,12 @@ impl<P: Processor> Driver<P> {
     fn new(config: &Config) -> Self {
         // SAFETY: a driver cannot leave its thread, lends nothing, and drops its machine last.
         let machine = unsafe { Model::<P>::boot(config) };
-        let evictor = attach_swap::<P>();
+        let evictor = attach_swap::<P>(config.has_source);
         let free_at_boot = Model::<P>::frames().free();
-        let file = |_| Object::file("file").expect("too little RAM");
+        let file = |number| match number {
+            0 if config.has_source => source::file(),
+            _ => Object::file("file").expect("too little RAM"),
+        };
         let files: Vec<_> = (0..FILES).map(file).collect();
         files
             .iter()
@@ -110,6 +114,9 @@ impl<P: Processor> Driver<P> {
         let mut checker = Checker::new();
         checker.may_copy_early = evictor.is_some();
         checker.reference.objects.files = vec![vec![0; FILE_PAGES]; FILES];
+        if config.has_source {
+            checker.reference.objects.files[0] = (0..FILE_PAGES).map(source::original).collect();
+        }
         let handles = Handles { spaces: BTreeMap::new(), files, dvmt: dvmt::Handles::new() };
         let mut driver = Self {
             handles: ManuallyDrop::new(handles),
@@ -175,6 +182,7 @@ impl<P: Processor> Driver<P> {
             Op::SetOnFork(at, pages, on_fork) => self.set_on_fork(self.span(at, pages), on_fork),
             Op::SetPolicy(policy) => self.current().1.set_policy(policy),
             Op::Poke(at) => self.poke(self.locate(at)),
+            Op::ReadFile { file, index } => self.read_file(file, index),
             Op::WriteFile { file, index } => self.write_file(file, index),
             Op::Truncate { file, pages } => self.truncate(file, pages),
             Op::Punch { file, index } => self.punch(file, index),

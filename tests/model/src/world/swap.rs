@@ -59,12 +59,13 @@ impl<P: Processor> SwapDevice<Model<P>> for Device<P> {
     }
 }
 
-/// Attaches a device if the settings ask for one.
-pub(crate) fn attach_swap<P: Processor>() -> Option<Evictor<Model<P>>> {
+/// Attaches a device if the settings ask for one. A machine that `has_source` for a file gets one with
+/// no slots otherwise, as the kernel does.
+pub(crate) fn attach_swap<P: Processor>(has_source: bool) -> Option<Evictor<Model<P>>> {
     let vm = Model::<P>::vm();
     let slots = SLOTS * Model::<P>::settings().get(Setting::SwapRamMib) as usize;
     let device = || Box::new(Device::<P>(Mutex::new(vec![0; slots]), PhantomData));
-    (slots > 0).then(|| vm.attach_swap(device()).expect("too little RAM"))
+    (slots > 0 || has_source).then(|| vm.attach_swap(device()).expect("too little RAM"))
 }
 
 impl<P: Processor> Driver<P> {

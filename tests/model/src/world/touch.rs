@@ -89,15 +89,17 @@ impl<P: Processor> Driver<P> {
     }
 
     pub(super) fn truncate(&mut self, file: usize, pages: usize) {
-        // Whole pages go without being read, so neither this nor `punch` can fail.
+        // Whole pages go without being read, so this cannot fail.
         self.call(|| self.handles.files[file].set_len(pages as u64 * PAGE)).expect("no read");
         self.checker().reference.truncate(file, pages);
     }
 
     pub(super) fn punch(&mut self, file: usize, index: usize) {
         let start = index as u64 * PAGE;
-        self.call(|| self.handles.files[file].punch_hole(start..start + PAGE)).expect("no read");
-        self.checker().reference.punch(Slot { object: file, index });
+        let punched = self.call(|| self.handles.files[file].punch_hole(start..start + PAGE));
+        if self.expect(None, punched).is_some() {
+            self.checker().reference.punch(Slot { object: file, index });
+        }
     }
 
     pub(super) fn read_files_back(&self) {

@@ -2,6 +2,7 @@
 
 mod domains;
 mod dvmt;
+mod host_files;
 mod reservations;
 mod sharing;
 mod shootdown;

@@ -66,6 +66,8 @@ const COVERED: &[Counter] = {
         SwapCacheHits,
         FilePagesUnmapped,
         FilePagesEvicted,
+        HostPagesFetched,
+        HostPagesDropped,
         GroupsFounded,
         GroupsLeft,
         ReservationHits,

@@ -102,6 +102,7 @@ fn nibble() -> impl Strategy<Value = Op> {
 fn change_contents() -> impl Strategy<Value = Op> {
     prop_oneof![
         (0..FILES, 0..FILE_PAGES).prop_map(|(file, index)| Op::WriteFile { file, index }),
+        (0..FILES, 0..FILE_PAGES).prop_map(|(file, index)| Op::ReadFile { file, index }),
         (0..FILES, 0..FILE_PAGES).prop_map(|(file, pages)| Op::Truncate { file, pages }),
         (0..FILES, 0..FILE_PAGES).prop_map(|(file, index)| Op::Punch { file, index }),
         at().prop_map(Op::Poke),
@@ -253,10 +254,11 @@ fn config(chip: Chip, kpti: &'static str) -> impl Strategy<Value = Config> {
     let cpus = prop_oneof![50 => 2..=4usize, 8 => 5..=16usize, 1 => 17..=128usize, 1 => Just(128)];
     let frames = select(&[512, 512, 512, 96][..]);
     let (failures, mischief) = (select(&[0, 0, 0, 8, 64][..]), select(&[0, 16, 128, 255][..]));
-    (cpus, frames, choices.map(select), failures, mischief).prop_map(
-        move |(cpus, frames, settings, failures, mischief)| {
+    let has_source = select(&[false, false, true][..]);
+    (cpus, frames, choices.map(select), failures, mischief, has_source).prop_map(
+        move |(cpus, frames, settings, failures, mischief, has_source)| {
             let (frames, settings) = (frames + cpus / 4, settings.to_vec());
-            Config { chip, cpus, frames, settings, failures, mischief }.with(kpti)
+            Config { chip, cpus, frames, settings, failures, mischief, has_source }.with(kpti)
         },
     )
 }
