@@ -110,6 +110,9 @@ pub fn start(line: Line, streams: Streams) -> Receiver<Event> {
             // Input that cannot be read has ended: `nohup` leaves it so.
             let count = stdin.read(&mut buffer).unwrap_or(0);
             input_sender.send(Kind::Stdin, &buffer[..count]);
+            if count == 0 {
+                break;
+            }
         }
     });
 

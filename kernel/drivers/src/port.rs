@@ -123,7 +123,11 @@ pub fn send(len: usize) {
     let lengths = (0..len).step_by(PAGE_SIZE).map(|start| PAGE_SIZE.min(len - start));
     {
         let Port { device, output, .. } = &mut **state().lock();
+        // QEMU takes the bytes before `submit` returns, unless the reader is slow. An interrupt would
+        // only make another CPU wait for this lock.
+        output.set_interrupts(false);
         output.submit(device, output_pages().iter().cloned().zip(lengths), []);
+        output.set_interrupts(true);
     }
     virtio::wait(&SENT, time::NEVER, || state().lock().output.reap().map(drop));
 }

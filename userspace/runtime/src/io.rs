@@ -139,6 +139,12 @@ impl Fd {
         }
     }
 
+    /// Lets a pipe hold at least so many bytes.
+    pub fn set_pipe_size(self, bytes: usize) -> Result<()> {
+        // SAFETY: no memory is involved.
+        unsafe { syscall!(__NR_fcntl, self.0, F_SETPIPE_SZ, bytes) }.map(drop)
+    }
+
     /// Gives the open file to a user and a group.
     pub fn set_owner(self, user: u32, group: u32) -> Result<()> {
         // SAFETY: the kernel only reads the empty path.

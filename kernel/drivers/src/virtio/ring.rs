@@ -6,6 +6,8 @@
 use alloc::vec::Vec;
 use core::mem::ManuallyDrop;
 use core::slice;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::fence;
 
 use pagoda_core::{Frame, Native};
 use pagoda_hal::{Mmu, PAGE_SIZE};
@@ -64,6 +66,13 @@ impl<const SIZE: usize, const BUFFERS: usize> Ring<SIZE, BUFFERS> {
     /// True if the device has no request.
     pub fn is_idle(&self) -> bool {
         self.in_flight.is_empty()
+    }
+
+    /// Asks the device to interrupt when it has answered a request, or not to. Call [`Ring::reap`] after
+    /// turning that on, since the answer may have come first.
+    pub fn set_interrupts(&mut self, enabled: bool) {
+        self.queue.set_dev_notify(enabled);
+        fence(SeqCst);
     }
 
     /// Gives the device a request, for which there must be room. No buffer may be empty.
