@@ -224,6 +224,14 @@ pub fn add(suite: &mut Suite) {
                 && facts() == before
         );
     });
+    suite.on_x86("share::a_full_file_system_still_finds_programs", || {
+        let script = "cat /dev/zero >/tmp/full; rm /tmp/full && echo room";
+        run("--mem 32M", "/bin/sh")
+            .args(["-c", script])
+            .succeeds()
+            .prints("room\n")
+            .complains_of("No space left");
+    });
     suite.on_x86("share::bad_options_are_refused", || {
         for (options, reason) in [
             ("--share none", "cannot share \"none\""),

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use pagoda::quote;
 
-use crate::harness::{Ran, Run, Suite, boot};
+use crate::harness::{Ran, Run, Suite, boot, run};
 
 /// What to wait for, and the keys to press then.
 const DIALOGUE: &[(&str, &str)] = &[
@@ -24,12 +24,26 @@ const DIALOGUE: &[(&str, &str)] = &[
 pub fn add(suite: &mut Suite) {
     suite.on_x86("terminal::ctrl_c_ends_the_command_and_not_the_shell", || converse(""));
     suite.on_x86("slow::linux::terminal::ctrl_c", || converse("--kernel linux"));
+    suite.on_x86("lengthy::terminal::a_long_copy_shows_its_progress", || {
+        // The serial line takes well over a second for this much.
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("data"), vec![0; 3 << 20]).unwrap();
+        let copy = || run("--set console=ttyS0 --add data --copy-out data:copy", "true");
+        let script = Run::new(Command::new("script")).args(["-qec", &typed(copy()), "/dev/null"]);
+        let screen = script.env("SHELL", "/bin/sh").within(&folder).succeeds().output();
+        assert!(screen.contains("pagoda: copying out: 2 MiB") && screen.ends_with("\r\x1b[K"));
+        copy().within(&folder).succeeds().complains("");
+    });
+}
+
+/// The command as a shell would take it.
+fn typed(Run { command, .. }: Run) -> String {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    Vec::from_iter(words.map(quote)).join(" ")
 }
 
 fn converse(kernel: &str) {
-    let command = boot(kernel).command;
-    let words = [command.get_program()].into_iter().chain(command.get_args());
-    let line = Vec::from_iter(words.map(quote)).join(" ");
+    let line = typed(boot(kernel));
     let line = format!(r#"modes=$(stty -g); {line}; [ "$modes" = "$(stty -g)" ] && echo restored"#);
     let script = Run::new(Command::new("script")).env("SHELL", "/bin/sh");
     let mut child = script.args(["-qec", &line, "/dev/null"]).start();

@@ -64,16 +64,19 @@ impl Spec {
         let mut bundled = guest::programs(arch, self.options.checked)?.clone();
         let init = bundled.remove("init").context("init was not built")?;
         let stripped = |path: &Path| elf::strip(fs::read(path)?, arch);
+        let read = |(name, path): (&String, &PathBuf)| Ok((name.clone(), stripped(path)?));
+        let bundled = bundled.iter().map(read).collect::<Result<BTreeMap<_, _>>>()?;
 
         // Which folders to mount is known only once the programs have been found.
         let mut gathered = self.gather(&directory, &bundled, None)?;
-        if gathered.needs.system {
+        let has_system = gathered.needs.system;
+        if has_system {
             gathered = self.gather(&directory, &bundled, Some(&gathered.needs.in_place))?;
         }
         let Gathered { mut archive, program, needs } = gathered;
         let name = self.command[0].as_os_str();
         let mut usual = Path::new("/bin").join(name);
-        if needs.system && arch.is_native() {
+        if has_system && arch.is_native() {
             // The host's programs expect the real tools, and they start one another through the shell.
             let toolbox = PathBuf::from(self.name_of_bundled(TOOLBOX));
             let tools = guest::tools().filter(|tool| tool.1 == TOOLBOX).map(|tool| tool.0);
@@ -100,7 +103,7 @@ impl Spec {
         archive.add_bytes(Path::new(INIT), stripped(&init)?)?;
         if self.options.measurement.is_some() {
             let bench = bundled.get("bench").context("bench was not built")?;
-            archive.add_bytes(Path::new(MEASURER), stripped(bench)?)?;
+            archive.add_bytes(Path::new(MEASURER), bench.clone())?;
         }
         if let Some(user) = &self.options.user {
             let named = self.options.additions.iter().chain(&self.options.shares);
@@ -116,16 +119,13 @@ impl Spec {
     fn gather(
         &self,
         directory: &Path,
-        bundled: &BTreeMap<String, PathBuf>,
+        bundled: &BTreeMap<String, Vec<u8>>,
         installed: Option<&[PathBuf]>,
     ) -> Result<Gathered> {
         let (mut archive, options) = (Archive::new(directory)?, &self.options);
-        for (name, path) in bundled {
+        for (name, bytes) in bundled {
             let (usual, own) = (Path::new("/bin").join(name), self.name_of_bundled(name));
-            archive.add_bytes(
-                &usual.with_file_name(&own),
-                elf::strip(fs::read(path)?, options.arch)?,
-            )?;
+            archive.add_bytes(&usual.with_file_name(&own), bytes.clone())?;
             if own != *name {
                 archive.add_link(&usual, own)?;
             }

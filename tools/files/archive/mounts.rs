@@ -132,7 +132,14 @@ impl Archive {
         }
         // The order puts each folder before what it holds.
         for path in wanted {
-            let Some(host) = self.beneath(&path) else { continue };
+            // A program can write to the kernel's log, so a path from there may hold a link or `..`.
+            let is_direct = |host: &PathBuf| {
+                host.ancestors().nth(1).is_some_and(|folder| {
+                    host.file_name().is_some()
+                        && folder.canonicalize().is_ok_and(|real| real == folder)
+                })
+            };
+            let Some(host) = self.beneath(&path).filter(is_direct) else { continue };
             let is_named = self.mount_over(&path).is_some_and(|it| it.1.is_named);
             let node = match host.symlink_metadata() {
                 Ok(it) if it.is_dir() => Node::Folder,
@@ -196,5 +203,29 @@ impl Archive {
             }
         }
         Ok(given)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_was_used_within_a_mount_is_carried() {
+        let temporary = tempfile::tempdir().unwrap();
+        let at = |path: &str| temporary.path().join(path);
+        fs::create_dir(at("system")).unwrap();
+        ["system/used", "system/unused", "secret"]
+            .iter()
+            .for_each(|it| fs::write(at(it), "").unwrap());
+        std::os::unix::fs::symlink(temporary.path(), at("system/link")).unwrap();
+        let mut archive = Archive::new(Path::new("/")).unwrap();
+        archive.mount(&at("system"), Path::new("/usr"), false).unwrap();
+        let used =
+            ["used".into(), "link".into(), "link/secret".into(), "../secret".into(), at("secret")];
+        archive.carry(&BTreeSet::from(used.map(|path| ("host0".into(), path)))).unwrap();
+        let carried = ["system/used", "system/unused", "secret"]
+            .map(|it| archive.copies(&at(it).canonicalize().unwrap()));
+        assert_eq!(carried, [true, false, false]);
     }
 }

@@ -130,8 +130,11 @@ impl<'a> Programs<'a> {
         };
         let in_path = GUEST_PATH.iter().any(|folder| path.with_file_name("") == Path::new(folder));
         if !in_path && let Some(name) = path.file_name() {
-            let target = std::path::absolute(&path)?;
-            self.archive.add_link(&Path::new("/usr/bin").join(name), target)?;
+            let (link, target) = (Path::new("/usr/bin").join(name), std::path::absolute(&path)?);
+            // The program may be a link to that very name.
+            if self.archive.origin(&link) != self.archive.origin(&target) {
+                self.archive.add_link(&link, target)?;
+            }
         }
         Ok(())
     }

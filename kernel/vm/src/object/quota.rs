@@ -87,6 +87,15 @@ impl Quota {
         left.min(self.left_for_pages::<M>())
     }
 
+    /// True while the limits are exceeded by less than a sixteenth of RAM. That much more is for the
+    /// names of the host's files, so that a full file system does not keep `rm` from being found.
+    pub fn may_overdraw<M: Machine>(&self) -> bool {
+        let margin = M::frames().total() / 16 * PAGE_SIZE;
+        let used = self.in_memory() + self.swapped.load(Relaxed);
+        self.unswappable.load(Relaxed).saturating_sub(margin) < self.share_of_ram::<M>(4)
+            && used.saturating_sub(margin) < self.limit::<M>()
+    }
+
     /// Counts `bytes` as used, whether or not they fit: the caller has asked [`Quota::left`].
     pub fn charge(&'static self, bytes: usize) -> Charge {
         self.unswappable.fetch_add(bytes, Relaxed);

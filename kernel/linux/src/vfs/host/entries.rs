@@ -14,14 +14,14 @@ use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 
 use linux_raw_sys::general::{NAME_MAX, S_IFDIR, S_IFLNK, S_IFREG};
-use pagoda_core::sched;
+use pagoda_core::{Kernel, sched};
 use pagoda_drivers::host;
 use pagoda_vm::{Charge, ObjectId};
 
 use super::{HostPath, errno};
-use crate::errno::Result;
+use crate::errno::{Errno, Result};
 use crate::vfs::inode::{Inode, Name};
-use crate::vfs::ram_file::{QUOTA, ensure_room, number_for};
+use crate::vfs::ram_file::{QUOTA, number_for};
 
 /// About what an unfetched entry takes of the heap, beside its name.
 const UNFETCHED_BYTES: usize = 192;
@@ -41,6 +41,11 @@ struct Unfetched {
     /// Gives the inode's number, which a listing shows before there is an inode.
     id: ObjectId,
     _charge: Charge,
+}
+
+/// `ENOSPC` if there is no room for another of the host's names.
+fn ensure_room() -> Result<()> {
+    if QUOTA.may_overdraw::<Kernel>() { Ok(()) } else { Err(Errno::ENOSPC) }
 }
 
 impl HostEntries {
