@@ -250,6 +250,9 @@ static void sys_states_the_kernels_limits(void) {
     CHECK(!uname(&name) && !strcmp(load("/proc/sys/kernel/osrelease"), strcat(name.release, "\n")));
     CHECK(atol(load("/proc/sys/kernel/pid_max")) > getpid() && atol(load("/proc/sys/kernel/threads-max")) > 1);
     CHECK(atol(load("/proc/sys/vm/max_map_count")) >= 65530 && atol(load("/proc/sys/net/core/somaxconn")) > 0);
+    char boot[64];
+    CHECK(strlen(strcpy(boot, load("/proc/sys/kernel/random/boot_id"))) == 37 && boot[8] == '-' && boot[14] == '4');
+    CHECK(!strcmp(boot, load("/proc/sys/kernel/random/boot_id")) && !strcmp(load("/sys/class/net/lo/mtu"), "65536\n"));
     char *lowest = (char *)atol(load("/proc/sys/vm/mmap_min_addr"));
     NEEDS(is_pagoda()); /* Linux lets root map below it. */
     FAILS(mmap(lowest - PAGE, PAGE, RW, ANON | MAP_FIXED_NOREPLACE, -1, 0), EPERM);

@@ -7,6 +7,7 @@
 
 pub mod address;
 pub mod datagram;
+pub mod loopback;
 pub mod options;
 pub mod passing;
 pub mod receive_queue;

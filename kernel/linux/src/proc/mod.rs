@@ -20,6 +20,7 @@ use pagoda_hal::{CpuPlace, VirtAddr};
 use self::directories::Processes;
 use crate::credentials::Pid;
 use crate::errno::{Errno, Result};
+use crate::net::loopback;
 use crate::process::Process;
 use crate::vfs::buffers::Buffers;
 use crate::vfs::inode::{Content, FileSystem, GeneratedFile, Inode};
@@ -194,6 +195,10 @@ pub fn mount(root: &Arc<Inode>, places: &'static [CpuPlace]) -> Result<()> {
     }
     for &(path, name, make) in sysctl::FILES {
         add(&directories(&proc, path)?, name, ProcFile::System(make))?;
+    }
+    let interface = directories(&directories(root, "sys/class/net")?, loopback::NAME)?;
+    for (name, make) in sysctl::LOOPBACK {
+        add(&interface, name, ProcFile::System(make))?;
     }
     let cpus = directories(root, "sys/devices/system/cpu")?;
     for (name, make) in cpus::FILES {

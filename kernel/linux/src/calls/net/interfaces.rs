@@ -9,16 +9,12 @@ use pagoda_hal::VirtAddr;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::errno::{Errno, Result};
+use crate::net::loopback::{HARDWARE_TYPE, INDEX, MTU, NAME};
 use crate::task::Task;
 use crate::user::UserAccess;
 
-const NAME: [u8; 16] = *b"lo\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
-const INDEX: u32 = 1;
 const FLAGS: u16 = IFF_UP as u16 | IFF_LOOPBACK as u16 | IFF_RUNNING as u16;
 const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 0, 0, 0);
-/// That of Linux's `lo`, which limits a datagram here too.
-const MTU: u32 = 65_536;
-const ARPHRD_LOOPBACK: u16 = 772;
 
 /// `struct ifreq`.
 #[derive(FromBytes, Immutable, IntoBytes)]
@@ -31,7 +27,8 @@ struct Request {
 
 impl Request {
     fn answer(value: &[u8]) -> Self {
-        let mut answer = Self { name: NAME, ..Self::new_zeroed() };
+        let mut answer = Self::new_zeroed();
+        answer.name[..NAME.len()].copy_from_slice(NAME.as_bytes());
         answer.value[..value.len()].copy_from_slice(value);
         answer
     }
@@ -52,13 +49,13 @@ pub fn ioctl(task: &mut Task, request: u32, at: VirtAddr) -> Option<Result<usize
         SIOCGIFADDR => Request::address(Ipv4Addr::LOCALHOST),
         SIOCGIFNETMASK => Request::address(NETMASK),
         SIOCGIFMTU => Request::answer(MTU.as_bytes()),
-        SIOCGIFHWADDR => Request::answer(ARPHRD_LOOPBACK.as_bytes()),
+        SIOCGIFHWADDR => Request::answer(HARDWARE_TYPE.as_bytes()),
         _ => return None,
     };
     Some(task.read(at).and_then(|Request { name, value }| {
         let is_loopback = match request {
             SIOCGIFNAME => value.starts_with(INDEX.as_bytes()),
-            _ => name.starts_with(b"lo\0"),
+            _ => name.starts_with(&answer.name[..=NAME.len()]),
         };
         if is_loopback { task.write(at, &answer).and(Ok(0)) } else { Err(Errno::ENODEV) }
     }))
