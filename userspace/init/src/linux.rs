@@ -14,6 +14,12 @@ use pagoda_wire::channel::job;
 use crate::{During, Step};
 
 const SWAP_DISK: &CStr = c"/dev/vda";
+const DESCRIPTOR_LINKS: [(&CStr, &CStr); 4] = [
+    (c"/dev/fd", c"/proc/self/fd"),
+    (c"/dev/stdin", c"/proc/self/fd/0"),
+    (c"/dev/stdout", c"/proc/self/fd/1"),
+    (c"/dev/stderr", c"/proc/self/fd/2"),
+];
 
 pub fn prepare(job: &[u8]) -> Step {
     fs::mount(c"devtmpfs", c"/dev").during("mount /dev")?;
@@ -24,6 +30,12 @@ pub fn prepare(job: &[u8]) -> Step {
     fs::mount(c"tmpfs", c"/dev/shm").during("mount /dev/shm")?;
     fs::make_directory(c"/dev/pts").during("make /dev/pts")?;
     fs::mount(c"devpts", c"/dev/pts").during("mount /dev/pts")?;
+    for (link, target) in DESCRIPTOR_LINKS {
+        fs::make_link(link, target).during("make /dev/fd and its relatives")?;
+    }
+    // Open MPI refuses to start under Linux's own default, which is "(none)".
+    let name = fs::open(c"/proc/sys/kernel/hostname", O_WRONLY);
+    name.and_then(|file| file.write_all(b"linux")).during("name the machine")?;
     let parameters = fs::read_to_string(c"/proc/cmdline").during("read the command line")?;
     if parameters.contains("transparent_hugepage=always") {
         set_huge_pages("always").during("turn huge pages on")?;

@@ -118,6 +118,12 @@ pub fn attributes(path: &CStr, flags: u32) -> Result<statx> {
     }
 }
 
+/// Makes `path` a symbolic link to `target`.
+pub fn make_link(path: &CStr, target: &CStr) -> Result<()> {
+    // SAFETY: the kernel only reads the strings.
+    unsafe { syscall!(__NR_symlinkat, target.as_ptr(), AT_FDCWD, path.as_ptr()) }.map(drop)
+}
+
 /// The target of a symbolic link.
 pub fn read_link(path: &CStr) -> Result<Vec<u8>> {
     let mut buffer = [0u8; PATH_MAX as usize];
