@@ -125,4 +125,11 @@ static const struct test_case cases[] = {
     CASE(the_c_library_uses_it), CASE(it_makes_no_call), CASE(a_change_to_it_stays_private),
 };
 
-int main(int argc, char **argv) { return RUN(cases, argc, argv); }
+int main(int argc, char **argv) {
+    /* For a machine whose counters are out of step. Only the kernel would refuse this pointer. */
+    if (argc > 1 && !strcmp(argv[1], "--expect-calls")) {
+        FAILS(clock_gettime(CLOCK_MONOTONIC, mmap(0, PAGE, PROT_NONE, ANON, -1, 0)), EFAULT);
+        return !now(CLOCK_MONOTONIC);
+    }
+    return RUN(cases, argc, argv);
+}

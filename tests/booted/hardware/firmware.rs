@@ -3,6 +3,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
@@ -53,12 +54,15 @@ pub fn add(suite: &mut Suite) {
     // Bochs does not own up to being an emulator, so the kernel treats its CPUs as hardware.
     suite.test("slow::bochs::hardware::firmware::tsc_adjust_is_repaired", || {
         let commands = "wrmsr 0x3b 0x1000000000";
-        let ran = in_bochs_after(commands, "corei7_haswell_4770").complains_of("using xAPIC");
+        let ran = in_bochs_after(commands, "corei7_haswell_4770", &probe(), &["work", "1"]);
+        let ran = ran.prints("2\n").complains_of("using xAPIC");
         let ran = ran.complains_of("pagoda: warning: repaired an unequal TSC_ADJUST on 1 CPUs");
         assert_eq!(ran.errors().matches("pagoda: warning").count(), 1);
     });
     suite.test("lengthy::bochs::hardware::firmware::skew_without_tsc_adjust_is_reported", || {
-        let ran = in_bochs_after("wrmsr 0x10 0x1000000000", "corei7_ivy_bridge_3770k");
+        // The vDSO must then leave the clocks to the kernel.
+        let (commands, clocks) = ("wrmsr 0x10 0x1000000000", c::program("clocks", Libc::Musl));
+        let ran = in_bochs_after(commands, "corei7_ivy_bridge_3770k", &clocks, &["--expect-calls"]);
         ran.complains_of("pagoda: warning: the TSCs of CPUs 0 and 1 differ by 68");
     });
     // Unlike QEMU, Bochs marks registers as absent while they hold their initial values.
@@ -160,7 +164,7 @@ fn written_to_the_exit_port(features: &str) -> Vec<u8> {
 }
 
 /// Runs a program on two CPUs, after GRUB has run `commands` on the first of them.
-fn in_bochs_after(commands: &str, cpu: &str) -> Ran {
+fn in_bochs_after(commands: &str, cpu: &str, program: &Path, arguments: &[&str]) -> Ran {
     let folder = tempfile::tempdir().unwrap();
     let real = quote(which("grub-mkrescue").or_else(|| which("grub2-mkrescue")).unwrap());
     let script = format!(
@@ -170,6 +174,6 @@ fn in_bochs_after(commands: &str, cpu: &str) -> Ran {
     write_program(&folder.path().join("grub-mkrescue"), script);
     let path = format!("{}:{}", folder.path().display(), env::var("PATH").unwrap());
     let command =
-        run(&format!("-v --machine bochs --smp 2 --cpu {cpu}"), probe()).env("PATH", path);
-    command.args(["work", "1"]).succeeds().prints("2\n")
+        run(&format!("-v --machine bochs --smp 2 --cpu {cpu}"), program).env("PATH", path);
+    command.args(arguments).succeeds()
 }
