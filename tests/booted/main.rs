@@ -15,6 +15,7 @@ mod copy_out;
 mod debugger;
 mod dvmt;
 mod errors;
+mod field;
 mod files;
 mod fuzz;
 mod hardware;
@@ -74,6 +75,7 @@ fn add(suite: &mut Suite) {
     bench::add(suite);
     runner::add(suite);
     apps::add(suite);
+    field::add(suite);
     simulate::add(suite);
     bochs::add(suite);
     inspect::add(suite);

@@ -1,5 +1,6 @@
 //! Unpacks Debian's packages without installing them. This needs no root and starts no service.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -30,6 +31,14 @@ impl Apt {
         let text = self.run("apt-cache", &["depends", package], Path::new("/"))?;
         let names = text.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
         Ok(names.map(String::from).collect())
+    }
+
+    /// The libraries that installing `package` would bring, since this host lacks them.
+    fn missing_libraries(&self, package: &str) -> Result<Vec<String>> {
+        let arguments = ["install", "--simulate", "--no-install-recommends", package];
+        let text = self.run("apt-get", &arguments, Path::new("/"))?;
+        let names = text.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+        Ok(names.filter(|name| name.starts_with("lib")).map(String::from).collect())
     }
 }
 
@@ -101,6 +110,42 @@ impl Program {
         let mut places = ["usr/bin", "bin"].iter().map(|folder| top.join(folder).join(file));
         let found = places.find(|path| path.is_file());
         keep(&found.with_context(|| format!("{package} has no {file}"))?, &self.path())
+    }
+}
+
+/// The files of a server's packages, for the guest's use. They are those of the package with this
+/// name, of the packages named after it that it depends on, and of the libraries that the host lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Server(pub &'static str);
+
+impl Server {
+    /// The top of the files, which stands for `/`.
+    pub fn path(self) -> PathBuf {
+        super::folder().join("amd64").join(self.0)
+    }
+
+    fn packages(self, apt: &Apt) -> Result<Vec<String>> {
+        let (mut packages, mut unread) = (BTreeSet::new(), vec![self.0.to_owned()]);
+        while let Some(package) = unread.pop() {
+            if package.starts_with(self.0) && packages.insert(package.clone()) {
+                unread.extend(apt.dependencies(&package)?);
+            }
+        }
+        packages.extend(apt.missing_libraries(self.0)?);
+        Ok(Vec::from_iter(packages))
+    }
+
+    /// Unpacks the files so that they appear whole or not at all.
+    pub fn install(self) -> Result<()> {
+        let (name, path) = (self.0, self.path());
+        ensure!(super::has_apt(), "unpack Debian's {name} and its libraries at {path:?}");
+        let scratch = Scratch::new()?;
+        let top = unpack(Arch::X86_64, &scratch, |apt| self.packages(apt))?;
+        fs::create_dir_all(path.with_file_name(""))?;
+        let draft = tempfile::tempdir_in(path.with_file_name(""))?;
+        // The scratch folder may be on another file system.
+        output_of(Command::new("mv").arg(top).arg(draft.path().join(name)))?;
+        Ok(fs::rename(draft.path().join(name), path)?)
     }
 }
 

@@ -100,6 +100,7 @@ fn install_together(needs: &[Need]) -> Result<()> {
             Need::Target(arch) => target::install(*arch)?,
             Need::Linux => linux::install()?,
             Need::Unpacked(program) => program.install()?,
+            Need::Server(server) => server.install()?,
             Need::Linters => drop(target::rustup(&["component", "add", "clippy", "rustfmt"])?),
             _ => {}
         }

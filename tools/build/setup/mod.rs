@@ -51,17 +51,18 @@ pub enum Need {
     Linters,
     App(App),
     Unpacked(debian::Program),
+    Server(debian::Server),
 }
 
 impl Need {
-    /// Everything for one architecture, or with `None` for all.
+    /// Everything for one architecture, or with `None` for all, but for [`App::ONLY_TESTED`].
     pub fn all(only: Option<Arch>) -> Vec<Self> {
         let chosen = |arch: &Arch| only.is_none_or(|only| only == *arch);
         let tools = |arch| {
             let busybox = Self::Unpacked(apps::busybox(arch));
             [Self::Target(arch), Self::Qemu(arch), Self::CCompilers(arch), busybox]
         };
-        let apps = App::ALL.into_iter().flat_map(App::needs);
+        let apps = App::BENCHMARKED.into_iter().flat_map(App::needs);
         let peers = [Self::Linux, Self::Bochs, Self::Grub, Self::Uefi(Arch::X86_64)]
             .into_iter()
             .chain(apps);
@@ -71,7 +72,7 @@ impl Need {
     }
 
     pub fn is_for_apps(self) -> bool {
-        App::ALL.into_iter().any(|app| app.needs().contains(&self))
+        App::all().any(|app| app.needs().contains(&self))
     }
 
     /// True of what every system can install, and no run of the tests should go without.
@@ -105,6 +106,7 @@ impl Need {
             Self::NbdServer => ("an NBD server".into(), "test"),
             Self::Linters => ("the linters".into(), "test"),
             Self::App(app) => (format!("the packages of {}", app.name()), "bench apps, test"),
+            Self::Server(it) => (format!("the files of {}", it.0), "bench apps, test"),
             Self::Unpacked(it) => {
                 (format!("{} for {}", it.name, it.arch.facts().title), "bench apps, test")
             }
@@ -113,7 +115,7 @@ impl Need {
 
     fn missing_packages(self) -> Vec<&'static str> {
         let packages: &[Package] = match self {
-            Self::Target(_) | Self::Linux | Self::Unpacked(_) => &[],
+            Self::Target(_) | Self::Linux | Self::Unpacked(_) | Self::Server(_) => &[],
             Self::App(app) => app.packages(),
             Self::Qemu(arch) => &[arch.facts().qemu],
             Self::Bochs => &[
@@ -160,6 +162,7 @@ impl Need {
             Self::Unpacked(it) if !it.path().is_file() => {
                 Some(format!("a copy of {}:{}", it.package, it.arch.facts().debian_name))
             }
+            Self::Server(it) if !it.path().is_dir() => Some(format!("a copy of {}", it.0)),
             Self::Linters if !has_rust_linters() => Some("Rust's clippy and rustfmt".into()),
             _ => None,
         });

@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::checks;
+use crate::build::apps::App;
 use crate::build::cargo;
 use crate::build::setup::Need;
 use crate::options::{Arch, word};
@@ -48,6 +49,11 @@ impl Case {
         }
     }
 
+    fn runs_an_app_that_needs(&self, need: Need) -> bool {
+        let mut named = App::all().filter(|app| self.is_under("apps") && self.is_under(app.name()));
+        named.any(|app| app.needs().contains(&need))
+    }
+
     pub fn needs(&self, need: Need) -> bool {
         let (lint, booted) = (self.name.starts_with(LINT), self.name.starts_with(BOOTED));
         match need {
@@ -60,7 +66,8 @@ impl Case {
             Need::Xorriso => booted && self.is_under("limine"),
             Need::Uefi(arch) => booted && self.is_under("uefi") && self.arch() == Some(arch),
             Need::NbdServer => booted && self.is_under("nbd"),
-            Need::App(app) => self.is_under("apps") && self.is_under(app.name()),
+            Need::App(_) | Need::Server(_) => self.runs_an_app_that_needs(need),
+            Need::Unpacked(_) if need.is_for_apps() => self.runs_an_app_that_needs(need),
             // The host runs its own copy, to compare with.
             Need::Unpacked(it) => {
                 self.is_under(it.name) && [Some(Arch::X86_64), self.arch()].contains(&Some(it.arch))

@@ -42,6 +42,7 @@ impl Preparation {
     pub fn finish(&mut self, cases: &[&Case], options: &Options) -> Result<()> {
         let is_needed = |need: &Need| cases.iter().any(|case| case.needs(*need));
         let mut needs = Need::all(None);
+        needs.extend(apps::App::ONLY_TESTED.into_iter().flat_map(apps::App::needs));
         if loader::find_limine(options.loader.limine.as_deref(), Arch::X86_64)?.is_some() {
             needs.extend([Need::Xorriso, Need::Uefi(Arch::Aarch64)]);
         }
