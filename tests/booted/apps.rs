@@ -48,6 +48,7 @@ pub fn add(suite: &mut Suite) {
     for (name, options, figure) in [
         ("apache", "", "time per request"),
         ("memcached", "", "share of the values swapped"),
+        ("postgresql", "--sweep size=4", "page tables for the pool"),
         ("prefork", "--sweep size=8", "time per request"),
         ("python", "", "time per worker"),
         ("redis", "--sweep size=8", "fork pause, counted"),

@@ -72,6 +72,7 @@ impl Value {
                 let is_fixed = matches!(
                     machine,
                     Machine::Large { .. }
+                        | Machine::AtLeastMib(_)
                         | Machine::Small
                         | Machine::Swapping
                         | Machine::SwappingToDisk

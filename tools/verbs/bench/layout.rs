@@ -54,6 +54,7 @@ fn fit(machine: Machine, given: &Options) -> Result<Options, String> {
             Err(format!("an {} machine cannot have {smp} CPUs", given.arch.facts().title))
         }
         Machine::Any | Machine::SeveralCpus | Machine::MemoryMib(_) => Ok(options),
+        Machine::AtLeastMib(size) => Ok(Options { mem: given.mem.max(size * MIB), ..options }),
         Machine::Large { .. } if given.arch.facts().pointer_bits == 32 => {
             Err("it needs 64 bits".into())
         }

@@ -86,6 +86,7 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("python", apps::python),
     ("prefork", apps::prefork),
     ("redis", apps::redis),
+    ("postgresql", apps::postgresql),
     ("stress-ng", apps::stress_ng),
     ("memcached", apps::memcached),
     ("apache", apps::apache),

@@ -6,7 +6,7 @@ use core::ops::Range;
 use pagoda_runtime::memory::PAGE_SIZE;
 use pagoda_runtime::{Errno, Result, fs, linux::O_RDONLY};
 
-const PRESENT: u64 = 1 << 63;
+pub const PRESENT: u64 = 1 << 63;
 const FRAME_MASK: u64 = (1 << 55) - 1;
 
 /// The frame number of each page that is present. Linux gives 0 to all but root.

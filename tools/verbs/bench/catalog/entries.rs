@@ -355,6 +355,16 @@ fn apps() -> Vec<Benchmark> {
             size: "MiB",
             ..new(App::Redis, "BGSAVE of 1 GiB of generated values, under redis-benchmark's writes")
         },
+        Benchmark {
+            machine: Machine::AtLeastMib(1536),
+            // The buffer pool is shared memory, to which Linux gives no transparent huge pages.
+            linux_sides: SMALL_PAGES,
+            size: "connections",
+            ..new(
+                App::Postgresql,
+                "100 connections of pgbench update rows all over a pool of 128 MiB",
+            )
+        },
         new(App::StressNg, "a fixed number of operations of each stressor, verified"),
         Benchmark {
             machine: Machine::SwappingToDisk,

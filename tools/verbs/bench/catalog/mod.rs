@@ -56,6 +56,8 @@ pub enum Machine {
     SeveralCpus,
     Cpus(u8),
     MemoryMib(u64),
+    /// This much memory, unless more is given.
+    AtLeastMib(u64),
     /// Room for some copies of the workload's data, whatever is given.
     Large {
         data_mib: u64,

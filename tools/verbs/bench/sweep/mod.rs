@@ -59,6 +59,7 @@ fn shape(benchmark: &Benchmark, kernel: Kernel) -> Result<String, &'static str> 
         Machine::Any
         | Machine::SeveralCpus
         | Machine::MemoryMib(_)
+        | Machine::AtLeastMib(_)
         | Machine::Large { .. }
         | Machine::Counting => "".into(),
         Machine::Cpus(count) => format!("maxcpus={count}"),

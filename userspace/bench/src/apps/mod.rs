@@ -1,5 +1,6 @@
 //! Drives Debian's programs, which `pagoda bench apps` has put in the guest with /apps.
 
+mod postgresql;
 mod redis;
 mod servers;
 
@@ -13,8 +14,11 @@ use pagoda_runtime::process::{self, Pid, Status};
 use pagoda_runtime::{Result, environment, eprintln, fs, println};
 
 use crate::measure::{Stopwatch, number, report};
+pub use postgresql::postgresql;
 pub use redis::redis;
 pub use servers::{apache, memcached};
+
+const NOBODY: u16 = 65534;
 
 /// Each with the operations that take about as long as the others'.
 const STRESSORS: [(&str, usize); 8] = [
@@ -97,7 +101,6 @@ pub fn prefork(mebibytes: &str) -> Result<()> {
 }
 
 pub fn stress_ng(_: &str) -> Result<()> {
-    const NOBODY: u16 = 65534;
     // For root, Linux alone obeys the `madvise` stressor's advice to poison pages, and kills it.
     process::set_user(NOBODY)?;
     fs::change_directory(c"/tmp")?;

@@ -34,7 +34,7 @@ impl Server {
     }
 }
 
-fn succeeds(command: &str) -> Result<bool> {
+pub(super) fn succeeds(command: &str) -> Result<bool> {
     Ok(try_run(command)?.0 == Status::SUCCESS)
 }
 
