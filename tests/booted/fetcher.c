@@ -59,7 +59,7 @@ static void ordinary(void) {
     CHECK(word_at(file, 39) == 39 && word_at(file, 40) == 40 && word_at(file, 41) == 0 && word_at(file, 99) == 0);
     file = opened("punched", O_RDWR);
     CHECK(!fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 20 * PAGE + 4, 30 * PAGE));
-    for (long page = 0; page < 100; page++) CHECK(word_at(file, page) == (page > 20 && page <= 50 ? 0 : page));
+    for (long page = 0; page < 100; page++) CHECK(word_at(file, page) == (page > 20 && page <= 50 ? 0 : (uint32_t)page));
 
     FAILS(rmdir("renamed"), ENOTEMPTY);
     FAILS(open("program", O_CREAT | O_EXCL, 0644), EEXIST);
@@ -75,10 +75,10 @@ static void large(void) {
     volatile uint32_t *shared = mapped(file, pages, RW, MAP_SHARED), word = 77;
     CHECK(WORD(shared, 1) == 1 && pwrite(file, (void *)&word, sizeof word, 2 * PAGE) == sizeof word);
     WORD(shared, 0) = WORD(shared, 1) = word;
-    CHILD(for (long page = 3; page < pages; page++) CHECK(WORD(shared, page) == page));
-    for (long page = 3; page < pages; page++) CHECK(word_at(file, page) == page);
+    CHILD(for (long page = 3; page < pages; page++) CHECK(WORD(shared, page) == (uint32_t)page));
+    for (long page = 3; page < pages; page++) CHECK(word_at(file, page) == (uint32_t)page);
     EXITS(0, -1);
-    for (long page = 0; page < pages; page++) CHECK(WORD(shared, page) == (page < 3 ? word : page));
+    for (long page = 0; page < pages; page++) CHECK(WORD(shared, page) == (page < 3 ? word : (uint32_t)page));
 }
 
 /* Takes memory until it is killed, and keeps using the file meanwhile. */
