@@ -1,5 +1,8 @@
 //! The parameters that make Linux a fair baseline, in an emulator and in an image alike.
 
+use pagoda_abi::settings::Choice;
+use pagoda_abi::settings::choice::Huge;
+
 use crate::options::{Kernel, Options};
 
 /// When a busy host keeps QEMU waiting, Linux's check of the timer panics, and its check of the
@@ -35,6 +38,12 @@ pub fn linux_parameters(options: &Options) -> String {
     if options.kernel == Kernel::LinuxStock {
         return TRUSTING_CLOCKS.into();
     }
-    let huge_pages = if options.linux_huge_pages { "always" } else { "never" };
+    let given = super::settings(options);
+    // Linux has no `promote`.
+    let huge_pages = match [Huge::Madvise, Huge::Never].map(|choice| choice.is_on_line(&given)) {
+        [true, _] => "madvise",
+        [_, true] => "never",
+        _ => "always",
+    };
     format!("{TRUSTING_CLOCKS} {AT_ITS_BEST} {QUICK_BOOT} transparent_hugepage={huge_pages}")
 }

@@ -117,9 +117,6 @@ pub struct Options {
     /// The rows and columns of the terminal that the program gets in place of pipes.
     #[arg(skip)]
     pub terminal: Option<[u16; 2]>,
-    /// Whether `--kernel linux` turns transparent huge pages on, as one of `bench`'s sides does.
-    #[arg(skip)]
-    pub linux_huge_pages: bool,
     /// The mode in which the bundled `bench` is to start the program and measure it.
     #[arg(skip)]
     pub measurement: Option<&'static str>,
@@ -212,7 +209,11 @@ impl Options {
         let events = self.settings.iter().rfind(|it| it.0 == Setting::TraceEvents);
         let keeps_none = events.is_some_and(|it| it.1 == 0);
         ensure!(!keeps_none || self.trace.is_empty(), "--trace needs trace_events above 0");
-        ensure!(!linux || self.settings.is_empty(), "--set does not apply to --kernel linux");
+        let applies = |it: &Assignment| self.kernel == Kernel::Linux && it.0 == Setting::Huge;
+        ensure!(
+            !linux || self.settings.iter().all(applies),
+            "--set does not apply to --kernel linux, but for huge, nor to linux-stock at all"
+        );
         // It never gets as far as init.
         let counts_several = self.icount && self.smp > 1;
         ensure!(!linux || !counts_several, "--kernel linux with --icount needs --smp 1");

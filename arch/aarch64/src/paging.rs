@@ -10,10 +10,10 @@
 //!
 //! A link write-protects everything below it with APTable.
 
-use pagoda_hal::{Field, Format, Link, PageFlags, Pfn, Pte, Rights, SwapSlot, VirtAddr};
+use pagoda_hal::{Field, Format, HugeEntry, Link, PageFlags, Pfn, Pte, Rights, SwapSlot, VirtAddr};
 
 pub const VALID: u64 = 1 << 0;
-/// Clear in a directory entry that maps a block itself. Only the kernel's half has those.
+/// Clear in a directory entry that maps a block itself.
 pub const TABLE_OR_PAGE: u64 = 1 << 1;
 /// Selects MAIR's second memory type. The first is ordinary, cached memory.
 pub const DEVICE_MEMORY: u64 = 1 << 2;
@@ -59,6 +59,16 @@ impl Format for FourLevel {
         Field("Valid", VALID),
         Field("Table", TABLE_OR_PAGE),
         Field("APTable[1]", READ_ONLY_BELOW),
+    ];
+    const HUGE_FIELDS: &'static [Field] = &[
+        Field("Valid", VALID),
+        Field("AP[1]", USER),
+        Field("AP[2]", READ_ONLY),
+        Field("SH", INNER_SHAREABLE),
+        Field("AF", ACCESSED),
+        Field("nG", NOT_GLOBAL),
+        Field("PXN", NO_KERNEL_EXECUTE),
+        Field("UXN", NO_USER_EXECUTE),
     ];
 
     fn pte_fields(_word: u64) -> &'static [Field] {
@@ -131,10 +141,20 @@ impl Format for FourLevel {
 
     #[inline]
     fn decode_link(word: u64) -> Option<Link> {
-        (word & VALID != 0).then(|| Link {
+        (word & (VALID | TABLE_OR_PAGE) == VALID | TABLE_OR_PAGE).then(|| Link {
             table: frame_of(word),
             writable: word & READ_ONLY_BELOW == 0,
             domain: None,
         })
+    }
+
+    fn encode_huge(HugeEntry { first, rights }: HugeEntry, _part: usize) -> u64 {
+        let page = Pte::Page { frame: first, rights, flags: PageFlags::ACCESSED };
+        Self::encode_pte(page) & !TABLE_OR_PAGE
+    }
+
+    fn decode_huge(word: u64) -> Option<HugeEntry> {
+        let Pte::Page { frame: first, rights, .. } = Self::decode_pte(word) else { return None };
+        (word & (VALID | TABLE_OR_PAGE) == VALID).then_some(HugeEntry { first, rights })
     }
 }

@@ -12,8 +12,18 @@
 //!
 //! With bits 1 and 0 clear an entry is invalid. Bit 2 then marks a page that allows no access
 //! but keeps its frame, and bit 3 a swap slot in bits 4 and up.
+//!
+//! A huge entry is two *sections* of 1 MiB, in the place of a link:
+//!
+//! ```text
+//!  31   20  17  16     15       11       10      8   5    4   3  2   1    0
+//! | frame | nG | S | read-only | user | accessed | domain | XN | C B | 1 | PXN |
+//! ```
 
-use pagoda_hal::{Domain, Field, Format, Link, PageFlags, Pfn, Pte, Rights, SwapSlot, VirtAddr};
+use pagoda_hal::{
+    Domain, Field, Format, HugeEntry, LEAF_ENTRIES, Link, PageFlags, Pfn, Pte, Rights, SwapSlot,
+    VirtAddr,
+};
 
 const EXECUTE_NEVER: u64 = 1 << 0;
 const SMALL_PAGE: u64 = 1 << 1;
@@ -36,6 +46,17 @@ const TABLE: u64 = 0b01;
 const PRIVILEGED_EXECUTE_NEVER: u64 = 1 << 2;
 const DOMAIN: u64 = 0xf << 5;
 const HARDWARE_TABLE_BYTES: u64 = 1024;
+
+const SECTION_PRIVILEGED_EXECUTE_NEVER: u64 = 1 << 0;
+const SECTION: u64 = 1 << 1;
+const SECTION_EXECUTE_NEVER: u64 = 1 << 4;
+const SECTION_ACCESSED: u64 = 1 << 10;
+const SECTION_USER: u64 = 1 << 11;
+const SECTION_READ_ONLY: u64 = 1 << 15;
+const SECTION_SHAREABLE: u64 = 1 << 16;
+const SECTION_NOT_GLOBAL: u64 = 1 << 17;
+const SECTION_BYTES: u64 = 1 << 20;
+
 pub const KERNEL_DOMAIN: u64 = 0;
 /// The domain of ordinary user memory.
 pub const USER_DOMAIN: u64 = 1;
@@ -71,6 +92,19 @@ impl Format for ShortDescriptor {
     const LEVELS: &'static [&'static str] = &["L1", "L2"];
     const LINK_FIELDS: &'static [Field] =
         &[Field("Table", TABLE), Field("PXN", PRIVILEGED_EXECUTE_NEVER), Field("Domain", DOMAIN)];
+    const HUGE_FIELDS: &'static [Field] = &[
+        Field("PXN", SECTION_PRIVILEGED_EXECUTE_NEVER),
+        Field("Section", SECTION),
+        Field("B", BUFFERABLE),
+        Field("C", CACHEABLE),
+        Field("XN", SECTION_EXECUTE_NEVER),
+        Field("Domain", DOMAIN),
+        Field("AP[0]", SECTION_ACCESSED),
+        Field("AP[1]", SECTION_USER),
+        Field("AP[2]", SECTION_READ_ONLY),
+        Field("S", SECTION_SHAREABLE),
+        Field("nG", SECTION_NOT_GLOBAL),
+    ];
 
     fn pte_fields(word: u64) -> &'static [Field] {
         match Self::decode_pte(word) {
@@ -159,5 +193,22 @@ impl Format for ShortDescriptor {
             writable: true,
             domain,
         })
+    }
+
+    fn encode_huge(HugeEntry { first, rights }: HugeEntry, part: usize) -> u64 {
+        (((first.0 as u64) << 12) + part as u64 * SECTION_BYTES)
+            | (WRITE_BACK | SECTION_ACCESSED | SECTION_USER | SECTION_SHAREABLE)
+            | (SECTION_NOT_GLOBAL | USER_DOMAIN << 5)
+            | bit_if(!rights.is_empty(), SECTION | SECTION_PRIVILEGED_EXECUTE_NEVER)
+            | bit_if(!rights.contains(Rights::WRITE), SECTION_READ_ONLY)
+            | bit_if(!rights.contains(Rights::EXECUTE), SECTION_EXECUTE_NEVER)
+    }
+
+    fn decode_huge(word: u64) -> Option<HugeEntry> {
+        let mut rights = Rights::READ;
+        rights.set(Rights::WRITE, word & SECTION_READ_ONLY == 0);
+        rights.set(Rights::EXECUTE, word & SECTION_EXECUTE_NEVER == 0);
+        let first = Pfn((word >> 12) as usize / LEAF_ENTRIES * LEAF_ENTRIES);
+        (word & SECTION != 0).then_some(HugeEntry { first, rights })
     }
 }

@@ -1,7 +1,8 @@
 //! Page-table geometry and encodings.
 //!
 //! A tree has *directories*, whose entries are [`Link`]s, above *leaf tables*, whose entries are
-//! [`Pte`]s. In every format a leaf table is one frame that maps 2 MiB.
+//! [`Pte`]s. In every format a leaf table is one frame that maps 2 MiB. A [`HugeEntry`] can stand
+//! in the place of a link to a leaf table, and maps those 2 MiB by itself.
 
 use core::fmt;
 
@@ -62,6 +63,16 @@ pub struct Link {
     pub domain: Option<Domain>,
 }
 
+/// An entry of the lowest directory that maps [`LEAF_ENTRIES`] consecutive frames. It is always
+/// marked accessed and dirty, so hardware never writes to it, and it is never global.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HugeEntry {
+    /// A multiple of [`LEAF_ENTRIES`].
+    pub first: Pfn,
+    /// With no rights, hardware sees no entry, and yet the word is not zero.
+    pub rights: Rights,
+}
+
 /// A name for adjacent bits of an entry: the manual's, or in lower case if they are software's.
 #[derive(Clone, Copy, Debug)]
 pub struct Field(pub &'static str, pub u64);
@@ -97,6 +108,8 @@ pub trait Format: 'static {
     const LEVELS: &'static [&'static str];
     /// The bits of a link, besides its address.
     const LINK_FIELDS: &'static [Field];
+    /// The bits of a huge entry, besides its address.
+    const HUGE_FIELDS: &'static [Field];
 
     /// The bits of this leaf entry, besides its frame or slot.
     fn pte_fields(word: u64) -> &'static [Field];
@@ -107,6 +120,10 @@ pub trait Format: 'static {
     fn copy_on_write(word: u64) -> u64;
     /// The link's hardware entry number `part`, below [`Self::WORDS_PER_LINK`].
     fn encode_link(link: Link, part: usize) -> u64;
-    /// Decodes a link's first hardware entry.
+    /// Decodes a link's first hardware entry. A huge entry is no link.
     fn decode_link(word: u64) -> Option<Link>;
+    /// The huge entry's hardware entry number `part`, below [`Self::WORDS_PER_LINK`].
+    fn encode_huge(entry: HugeEntry, part: usize) -> u64;
+    /// Decodes any hardware entry of a huge entry that has some right.
+    fn decode_huge(word: u64) -> Option<HugeEntry>;
 }

@@ -24,7 +24,8 @@ mod virtio;
 pub use address::{PAGE_SHIFT, PAGE_SIZE, Pfn, PhysAddr, VirtAddr, VirtRange};
 pub use cpu_set::{CpuSet, MAX_CPUS};
 pub use format::{
-    Domain, Field, Format, LEAF_ENTRIES, LEAF_SPAN, Link, PageFlags, Pte, Rights, SwapSlot,
+    Domain, Field, Format, HugeEntry, LEAF_ENTRIES, LEAF_SPAN, Link, PageFlags, Pte, Rights,
+    SwapSlot,
 };
 pub use mmu::{Ipi, Mmu, Tag};
 pub use port::{

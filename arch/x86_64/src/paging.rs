@@ -7,7 +7,9 @@
 //! Bits 9 to 11 are software's. A *parked* entry keeps the frame of a page that allows no access.
 //! A *swapped* one holds a slot in place of the frame. Neither is present.
 
-use pagoda_hal::{Field, Format, LEAF_SPAN, Link, PageFlags, Pfn, Pte, Rights, SwapSlot, VirtAddr};
+use pagoda_hal::{
+    Field, Format, HugeEntry, LEAF_SPAN, Link, PageFlags, Pfn, Pte, Rights, SwapSlot, VirtAddr,
+};
 
 pub const PRESENT: u64 = 1 << 0;
 pub const WRITABLE: u64 = 1 << 1;
@@ -18,7 +20,7 @@ pub const UNCACHED: u64 = 0b11 << 3;
 pub const WRITE_COMBINING: u64 = 1 << 3;
 pub const ACCESSED: u64 = 1 << 5;
 pub const DIRTY: u64 = 1 << 6;
-/// In a directory entry: it maps memory itself. Only the kernel's half has these.
+/// In a directory entry: it maps memory itself. The manual calls it PS.
 pub const LARGE: u64 = 1 << 7;
 pub const GLOBAL: u64 = 1 << 8;
 const SHARED: u64 = 1 << 9;
@@ -57,6 +59,15 @@ impl Format for FourLevel {
     const LEVELS: &'static [&'static str] = &["PML4", "PDPT", "PD", "PT"];
     const LINK_FIELDS: &'static [Field] =
         &[Field("P", PRESENT), Field("R/W", WRITABLE), Field("U/S", USER), Field("A", ACCESSED)];
+    const HUGE_FIELDS: &'static [Field] = &[
+        Field("P", PRESENT),
+        Field("R/W", WRITABLE),
+        Field("U/S", USER),
+        Field("A", ACCESSED),
+        Field("D", DIRTY),
+        Field("PS", LARGE),
+        Field("XD", NO_EXECUTE),
+    ];
 
     fn pte_fields(_word: u64) -> &'static [Field] {
         &[
@@ -120,10 +131,20 @@ impl Format for FourLevel {
 
     #[inline]
     fn decode_link(word: u64) -> Option<Link> {
-        (word & PRESENT != 0).then(|| Link {
+        (word & (PRESENT | LARGE) == PRESENT).then(|| Link {
             table: frame_of(word),
             writable: word & WRITABLE != 0,
             domain: None,
         })
+    }
+
+    fn encode_huge(HugeEntry { first, rights }: HugeEntry, _part: usize) -> u64 {
+        let flags = PageFlags::ACCESSED | PageFlags::DIRTY;
+        Self::encode_pte(Pte::Page { frame: first, rights, flags }) | LARGE
+    }
+
+    fn decode_huge(word: u64) -> Option<HugeEntry> {
+        let Pte::Page { frame: first, rights, .. } = Self::decode_pte(word) else { return None };
+        (word & (PRESENT | LARGE) == PRESENT | LARGE).then_some(HugeEntry { first, rights })
     }
 }

@@ -71,7 +71,19 @@ counters! {
     TablesUnshared "unshare_tables_copied" "shared leaf tables replaced by a copy",
     UnsharePtesCopied "unshare_ptes_copied" "entries copied to unshare",
     LastSharerReuses "unshare_last_sharer" "tables taken over by their last sharer",
-    SharedTableFills "fault_shared_table" "read faults that filled a table for all its sharers",
+    SharedTableFills "fault_shared_table" "faults that filled a table for all its sharers",
+    ShmTablesJoined "shm_tables_joined" "faults in shared memory that linked another process's leaf table",
+
+    HugeFaults "thp_fault_alloc" "faults that mapped a zeroed huge page",
+    HugeFallbacks "thp_fault_fallback" "faults that wanted a huge page, and found none free",
+    HugePromotions "thp_promoted" "full leaf tables that became a huge page in place",
+    HugeSplits "thp_split_pmd" "huge pages that became small ones",
+    HugeZerosFreed "thp_zero_pages_freed" "untouched pages of huge ones that were freed because memory was short",
+    IpiHuge "ipi_huge" "interrupts sent to split, promote or shrink a huge page",
+
+    UserfaultsMissing "userfault_missing" "faults on a missing page that were left to a userfaultfd",
+    UserfaultsProtected "userfault_protected" "writes to a protected page that were left to one",
+    UserfaultPagesFilled "userfault_pages_filled" "pages that one has supplied",
 
     MajorFaults "pgmajfault" "faults that read from swap or from the host",
     PagesSwappedIn "pswpin" "pages read from swap",
@@ -87,7 +99,8 @@ counters! {
     SwapReadErrors "swap_read_errors" "reads that failed",
     SwapWriteErrors "swap_write_errors" "writes that failed",
     SwapInterrupts "swap_interrupts" "interrupts from the swap disk",
-    IpiSwap "ipi_swap" "interrupts sent by background eviction",
+    IpiSwap "ipi_swap" "interrupts sent by background eviction with `swapout=sync`",
+    IpiSwapLate "ipi_swap_late" "interrupts sent by lazy eviction that had used up its head start",
     IpiDirectReclaim "ipi_direct_reclaim" "interrupts sent by eviction that a thread was waiting for",
 
     HostPagesFetched "host_pages_fetched" "pages read from the host's files",

@@ -116,8 +116,13 @@ settings! {
     Swapout "swapout" AnyTime Choice(Lazy "lazy", Sync "sync"), "how background eviction reaches other CPUs";
     Fork "fork" AnyTime Choice(Share "share", Stock "stock", Copy "copy"),
         "share leaf tables; copy anonymous entries only; copy all entries";
+    ShmTables "shm_tables" AnyTime Choice(On "on", Off "off"),
+        "with `fork=share`, keep the leaf tables of shared memory shared and writable";
     TlbShare "tlb_share" AnyTime Choice(On "on", Off "off"), "global TLB entries for the libraries of each new zygote";
     Reserve "reserve" AnyTime Choice(On "on", Off "off"), "reserve aligned groups of frames";
+    Huge "huge" AnyTime Choice(Madvise "madvise", Never "never", Always "always", Promote "promote"),
+        "huge pages: where `madvise` asks; nowhere; everywhere; where it asks, and wherever reservations fill one";
+    Userfaultfd "userfaultfd" AnyTime Choice(On "on", Off "off"), "whether a process may create a userfaultfd";
     Dvmt "dvmt" AnyTime Choice(On "on", Off "off"), "whether a process may create translation regions";
     Tags "tags" AtBoot Choice(On "on", Off "off"), "use PCIDs or ASIDs, where the CPU has them";
     Kpti "kpti" AtBoot Choice(Off "off", On "on"), "separate kernel and user tables";

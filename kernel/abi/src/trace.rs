@@ -94,6 +94,8 @@ events! {
     Name "name" { pid: u32, name: [u8; 16] } "the process that an address space belongs to",
     Dropped "dropped" { events: u64 } "so many of the CPU's oldest events were overwritten",
     Frames "frames" { first: usize, count: usize, owner: Owner } "a run of the map of memory",
+    Huge "huge" { address: usize, promoted: bool } "a huge page was made: by one fault, or from small pages in place",
+    Split "split" { address: usize } "a huge page became small ones",
 }
 
 macro_rules! owners {
@@ -130,6 +132,7 @@ owners! {
     Reserved "reserved" "reserved, and not yet touched",
     Quarantined "quarantined" "unmapped, and waiting for an epoch to end",
     Granted "granted" "granted to a token",
+    Huge "huge" "private huge pages",
 }
 
 /// A field, for showing.

@@ -15,11 +15,19 @@ use pagoda_hal::Mmu;
 use crate::per_cpu::CachePadded;
 use crate::{Platform, boxed_slice};
 
-/// The cell that holds the number of page-table pages. It comes after the counters' cells.
-const TABLE_PAGES: usize = Counter::COUNT;
-const CELLS: usize = TABLE_PAGES + 1;
+/// A number that goes up and down.
+#[derive(Clone, Copy)]
+pub enum Gauge {
+    /// The pages that the page tables of all address spaces take.
+    TablePages,
+    /// The huge pages that are mapped as such.
+    HugePages,
+}
 
-/// Every [`Counter`], and one gauge that goes up and down: the pages that page tables take.
+/// The gauges' cells come after the counters'.
+const CELLS: usize = Counter::COUNT + 2;
+
+/// Every [`Counter`] and every [`Gauge`].
 pub struct Counters<P> {
     cpus: Box<[CachePadded<[AtomicU64; CELLS]>]>,
     platform: PhantomData<P>,
@@ -53,16 +61,16 @@ impl<P: Platform> Counters<P> {
         self.sum_of_cell(counter as usize)
     }
 
-    /// Notes that page tables take `pages` more pages, or fewer if that is negative.
+    /// Raises a gauge by `amount`, or lowers it if that is negative.
     #[inline]
-    pub fn adjust_table_pages(&self, pages: isize) {
-        self.add_to_cell(TABLE_PAGES, pages as u64);
+    pub fn adjust(&self, gauge: Gauge, amount: isize) {
+        self.add_to_cell(Counter::COUNT + gauge as usize, amount as u64);
     }
 
-    /// Returns how many pages the page tables of all address spaces take.
-    pub fn table_pages(&self) -> usize {
+    /// Returns a gauge's level.
+    pub fn level(&self, gauge: Gauge) -> usize {
         // One CPU may free a table that another allocated, so a sum that reads the first CPU's row
         // after the free, and the second's before the allocation, is below zero.
-        (self.sum_of_cell(TABLE_PAGES) as i64).max(0) as usize
+        (self.sum_of_cell(Counter::COUNT + gauge as usize) as i64).max(0) as usize
     }
 }

@@ -22,7 +22,7 @@ use alloc::vec::Vec;
 use pagoda_abi::counters::Counter;
 use pagoda_hal::Mmu;
 
-pub use counters::Counters;
+pub use counters::{Counters, Gauge};
 pub use settings::Settings;
 use trace::Tracer;
 

@@ -3,23 +3,23 @@
 //! The guarantee: a thread that finds no memory is told that there is none only after eviction has
 //! been tried for it, at some time after it asked.
 //!
-//! The thread works in the background, from the low watermark to the high one. A thread that cannot
-//! go on takes a *ticket* and sleeps. Serving a ticket is *direct reclaim*, which may interrupt other
-//! CPUs in order to be quick. One round of it answers every ticket that was taken before it began.
+//! The thread works in the background, from the low watermark to the high one, or a little earlier
+//! if eviction is lazy. A thread that cannot go on takes a *ticket* and sleeps. Serving a ticket is
+//! *direct reclaim*, which may interrupt other CPUs in order to be quick. One round of it answers
+//! every ticket that was taken before it began.
 
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use pagoda_abi::settings::Setting;
 use pagoda_hal::{VirtAddr, VirtRange};
 use pagoda_vm::{Eviction, Evictor, Pressure};
 
 use crate::machine::cpu_count;
 use crate::sync::Lock;
 use crate::thread::{NewThread, Start};
-use crate::time::{self, MICROSECOND, MILLISECOND};
-use crate::{Kernel, Space, WaitError, WaitQueue, frames, sched, settings, vm, wait};
+use crate::time::{self, MILLISECOND};
+use crate::{Kernel, Space, WaitError, WaitQueue, frames, sched, vm, wait};
 
 /// How long background eviction rests after it has found nothing to evict.
 const REST: u64 = 100 * MILLISECOND;
@@ -30,6 +30,8 @@ const WRITE_ATTEMPTS: usize = 4;
 static WORK: WaitQueue = WaitQueue::new();
 /// Set when free memory has fallen low enough for background work.
 static NUDGED: AtomicBool = AtomicBool::new(false);
+/// The last [period](pagoda_vm::Period) of scarcity for which the thread has been roused.
+static ROUSED_FOR: AtomicU32 = AtomicU32::new(0);
 static STOPPING: AtomicBool = AtomicBool::new(false);
 /// Background eviction is pointless before this time.
 static RESTING_UNTIL: AtomicU64 = AtomicU64::new(NO_SWAP);
@@ -81,8 +83,28 @@ fn eviction_is_due(watermark: Pressure) -> bool {
 /// Wakes the thread if memory is low. It is called after each fault.
 #[inline]
 pub fn check_watermark() {
-    if eviction_is_due(Pressure::BelowLow) {
+    if frames().pressure() >= Pressure::BelowHigh {
+        wake_if_due();
+    }
+}
+
+#[cold]
+fn wake_if_due() {
+    // The start of a scarcity ends any wait or rest that the thread began on its head start.
+    let period = frames().period();
+    if period.is_scarce() && ROUSED_FOR.load(Relaxed) != period.0 {
+        ROUSED_FOR.store(period.0, SeqCst);
+        end_rest();
+        WORK.wake_all();
+    }
+    if eviction_is_due(vm().eviction_watermarks().0) {
         nudge();
+    }
+}
+
+fn end_rest() {
+    if RESTING_UNTIL.load(Relaxed) != NO_SWAP {
+        RESTING_UNTIL.store(0, SeqCst);
     }
 }
 
@@ -164,7 +186,7 @@ fn run(mut evictor: Option<Evictor<Kernel>>) {
                 ANSWERS.wake_all();
             }
             evictor.iter_mut().for_each(serve_request);
-            let due = eviction_is_due(Pressure::BelowHigh) && !STOPPING.load(SeqCst);
+            let due = eviction_is_due(vm().eviction_watermarks().1) && !STOPPING.load(SeqCst);
             let Some(evictor) = evictor.as_mut().filter(|_| due) else { break };
             evict_in_background(evictor);
             sched::preempt();
@@ -176,7 +198,7 @@ fn run(mut evictor: Option<Evictor<Kernel>>) {
 }
 
 fn after_an_epoch() -> Option<u64> {
-    Some(time::now() + u64::from(settings().get(Setting::EpochMicros)) * MICROSECOND)
+    Some(time::now() + sched::epoch())
 }
 
 /// Evicts at least one batch, and then until programs can have pages again. Returns true if any
@@ -197,11 +219,18 @@ fn evict_urgently(evictor: &mut Evictor<Kernel>) -> bool {
 }
 
 fn evict_in_background(evictor: &mut Evictor<Kernel>) {
+    let roused_for = ROUSED_FOR.load(SeqCst);
+    let is_roused = || ROUSED_FOR.load(SeqCst) != roused_for;
     match evictor.evict(false, time::now) {
         Eviction::Evicted(_) => {}
         Eviction::Waiting => {
-            _ = WORK.wait_until(after_an_epoch(), || is_called_for().then_some(()))
+            _ = WORK.wait_until(after_an_epoch(), || (is_roused() || is_called_for()).then_some(()))
         }
-        Eviction::Stuck | Eviction::WriteFailed => RESTING_UNTIL.store(time::now() + REST, Relaxed),
+        Eviction::Stuck | Eviction::WriteFailed => {
+            RESTING_UNTIL.store(time::now() + REST, SeqCst);
+            if is_roused() {
+                end_rest();
+            }
+        }
     }
 }

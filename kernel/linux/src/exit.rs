@@ -24,7 +24,9 @@ impl Task {
     /// futexes, clears its ID for a joiner, and lets a `vfork` parent go on.
     pub fn release_memory(&mut self) {
         // A damaged list of robust futexes is ignored, since there is nobody to report it to.
+        self.is_last_to_leave = !self.space_users.is_shared();
         let _ = robust::release_locks(self);
+        self.is_last_to_leave = false;
         let clear_tid = core::mem::take(&mut self.clear_tid);
         // If no other thread uses the memory, nobody would see the write, and it could cost a copy
         // of the page.

@@ -20,6 +20,7 @@
 //! | `futex`, `net`, `sysv`, `tty` | futexes; sockets; System V IPC; terminals |
 //! | `task` | a user thread: its faults, its signals and its descriptors |
 //! | `arch`, `process` | each architecture's ABI; processes, their table, limits and timers |
+//! | `userfaultfd` | letting a program serve its own faults |
 //! | `vfs` | inodes, directories, open files, pipes and `epoll` |
 //! | `memory`, `mutex`, `unsupported`, `user` | shortage; a sleeping lock; counting what is missing; user copies |
 //! | `caller` | the trait through which the rows under `task` reach the running thread |
@@ -57,6 +58,7 @@ mod time;
 mod tty;
 mod unsupported;
 mod user;
+mod userfaultfd;
 mod version;
 mod vfs;
 

@@ -43,6 +43,7 @@ mod machine;
 pub mod mechanisms;
 mod object;
 mod pageout;
+mod registry;
 mod shortage;
 mod space;
 mod survey;
@@ -50,7 +51,9 @@ mod table;
 mod tlb;
 
 pub use error::{Error, Result};
-pub use frames::{Block, Frame, Frames, Heap, Nodes, Pressure, Reader, Writer, describable};
+pub use frames::{
+    Block, Frame, Frames, Heap, Nodes, Period, Pressure, Reader, Writer, describable,
+};
 use machine::FormatOf;
 pub use machine::{Gauges, Machine, Vm};
 pub use object::{Charge, Object, ObjectId, PageSource, Quota, WriteAccess, WriteDenial};

@@ -2,8 +2,8 @@
 //! whole machine.
 
 use pagoda_abi::counters::Counter;
-use pagoda_base::Platform;
-use pagoda_hal::{Mmu, Pfn};
+use pagoda_base::{Gauge, Platform};
+use pagoda_hal::{LEAF_ENTRIES, Mmu, Pfn};
 
 use crate::mechanisms::{self, HeldPages, MachineState};
 use crate::pageout::Swap;
@@ -75,6 +75,8 @@ pub struct Gauges {
     pub free: usize,
     /// What page tables take, of every level.
     pub page_tables: usize,
+    /// What is mapped as huge pages.
+    pub huge: usize,
     /// What mechanisms hold back, and would free if memory ran short.
     pub held: HeldPages,
     /// The pages of the host's files that are unchanged, and so can be dropped.
@@ -109,7 +111,8 @@ impl<M: Machine> Vm<M> {
         Gauges {
             total: M::frames().total(),
             free: M::frames().free(),
-            page_tables: M::base().counters.table_pages(),
+            page_tables: M::base().counters.level(Gauge::TablePages),
+            huge: M::base().counters.level(Gauge::HugePages) * LEAF_ENTRIES,
             held: mechanisms::held_pages(self),
             clean: self.swap.get().map_or(0, |swap| swap.objects.clean_pages()),
             swap_total: self.swap.get().map_or(0, |swap| swap.slots.total()),

@@ -8,7 +8,7 @@
 //! evictor. If the error still comes out, the kernel's own loop takes over, where no lock is held: it waits for
 //! pages to be swapped out, and as a last resort kills a process.
 
-use crate::{Error, Machine, Result, Vm, mechanisms};
+use crate::{Error, Machine, Pressure, Result, Vm, mechanisms};
 
 /// Runs `attempt`, and if that runs out of memory, runs it again after [`Vm::reclaim`] (L2, L5).
 /// A failed attempt must have changed nothing that a program can see, and hold no lock.
@@ -39,6 +39,20 @@ impl<M: Machine> Vm<M> {
         M::frames().empty_caches();
     }
 
+    /// Frees some of the memory that [`Vm::reclaim`] has no time for, and returns false if there is
+    /// none. The kernel's loop calls this until it is, before it waits for eviction or kills.
+    pub fn reclaim_more(&self) -> bool {
+        mechanisms::release_more::<M>()
+    }
+
+    /// The pressure at which background eviction starts, and the least at which it keeps going.
+    pub fn eviction_watermarks(&self) -> (Pressure, Pressure) {
+        match mechanisms::eviction_has_head_start::<M>() {
+            true => (Pressure::BelowHigh, Pressure::BelowAmple),
+            false => (Pressure::BelowLow, Pressure::BelowHigh),
+        }
+    }
+
     /// True if free memory is no longer plentiful, and [`Vm::trim`] has something to give back.
     /// It takes no lock, so a timer tick can ask.
     pub fn needs_trimming(&self) -> bool {
@@ -48,6 +62,6 @@ impl<M: Machine> Vm<M> {
     /// Takes back the frames that were set aside on speculation, until free memory is plentiful
     /// again. The reclaim thread does this before it swaps anything out.
     pub fn trim(&self) {
-        mechanisms::release_spare_frames(self);
+        mechanisms::release_spare_frames::<M>();
     }
 }

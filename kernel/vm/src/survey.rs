@@ -62,9 +62,10 @@ impl Survey {
     fn paint(&mut self, frame: Pfn, owner: Owner, space: u64) {
         let (cell, space) = (&mut self.cells[frame - self.first], space as u32);
         *cell = match (cell.owner, owner) {
-            (Owner::Anonymous | Owner::CopyOnWrite, Owner::Anonymous) if cell.space != space => {
-                Cell { owner: Owner::CopyOnWrite, space: 0 }
-            }
+            (
+                Owner::Anonymous | Owner::Huge | Owner::CopyOnWrite,
+                Owner::Anonymous | Owner::Huge,
+            ) if cell.space != space => Cell { owner: Owner::CopyOnWrite, space: 0 },
             (Owner::Table | Owner::SharedTable, Owner::Table) if cell.space != space => {
                 Cell { owner: Owner::SharedTable, space: 0 }
             }
@@ -79,6 +80,7 @@ impl Survey {
             let table = leaf.table.lock();
             for page in table.used(table.span()) {
                 table.with_frame(page, |frame| match frame.is_swappable() {
+                    true if table.is_huge() => self.paint(frame.pfn(), Owner::Huge, id),
                     true => self.paint(frame.pfn(), Owner::Anonymous, id),
                     false if frame.is_file_page() => self.paint(frame.pfn(), Owner::File, 0),
                     false => {}

@@ -150,7 +150,8 @@ impl<P: Processor> Board<P> {
                 }
                 return false;
             }
-            let freed = entry.dangling || self.ram.read(entry.target & !(PAGE - 1), 8) == POISON;
+            let is_free = |frame| self.ram.read(frame * PAGE, 8) == POISON;
+            let freed = entry.dangling || entry.frames().any(is_free);
             if freed {
                 self.fail_freed(cpu, entry);
             } else {

@@ -8,7 +8,7 @@ use pagoda_hal::{CpuSet, Rights};
 use crate::hardware::{Access, Entry, Fault, PAGE, Privilege};
 use crate::machine::Model;
 use crate::ports::Processor;
-use crate::reference::{Objects, Page, Process, Reference};
+use crate::reference::{Backing, Objects, Page, Process, Reference};
 
 pub struct Checker<P> {
     pub reference: Reference,
@@ -18,6 +18,9 @@ pub struct Checker<P> {
     /// it comes back from swap. The reference cannot know of that, so the right to write is not
     /// questioned then. The values that are read still are.
     pub may_copy_early: bool,
+    /// Set once a fault has mapped a huge page, whose parts have frames of their own before they are
+    /// written.
+    pub may_fill_early: bool,
     processor: PhantomData<P>,
 }
 
@@ -42,6 +45,7 @@ impl<P: Processor> Checker<P> {
             reference: Reference::default(),
             running: BTreeMap::new(),
             may_copy_early: false,
+            may_fill_early: false,
             processor: PhantomData,
         }
     }
@@ -73,6 +77,12 @@ impl<P: Processor> Checker<P> {
                 Model::<P>::board().fail(cpu, what);
             }
         }
+        for block in entries.iter().filter(|entry| entry.block) {
+            if entries.iter().any(|it| it.span_bits < block.span_bits && block.covers(it.va)) {
+                let what = format_args!("can hold entries of two sizes for {:#x}", block.va);
+                Model::<P>::board().fail(cpu, what);
+            }
+        }
         entries
     }
 
@@ -80,21 +90,27 @@ impl<P: Processor> Checker<P> {
     fn may_be_ambiguous(&mut self, cpu: usize, entry: &Entry) -> bool {
         let Some(&id) = self.running.get(&cpu) else { return false };
         let pages = candidates(self.process(id), cpu, (entry.va / PAGE) as usize).count();
-        !P::CONFLICTS_ABORT && entry.is_page() && pages > 1
+        !P::CONFLICTS_ABORT && entry.is_page() && !entry.block && pages > 1
     }
 
     /// What must hold between calls: each page that `cpu` can reach is one that it may.
     pub fn check(&mut self, cpu: usize) {
-        for entry in self.check_structure(cpu).into_iter().filter(Entry::is_page) {
+        let pages = self.check_structure(cpu).into_iter().filter(Entry::is_page);
+        for entry in pages.flat_map(Entry::small_pages) {
             let mut rights = Rights::READ;
             rights.set(Rights::WRITE, entry.write);
             rights.set(Rights::EXECUTE, entry.execute);
-            let may_copy_early = self.may_copy_early;
+            let (may_copy_early, may_fill_early) = (self.may_copy_early, self.may_fill_early);
             self.judge(cpu, entry.va, entry.target, rights, |page, _| {
-                if entry.write
-                    && page.is_copy_on_write()
-                    && !(may_copy_early && page.written.is_some())
-                {
+                let may_have_own_frame = match page.written {
+                    Some(_) => may_copy_early,
+                    None => may_fill_early && page.backing == Backing::Anonymous,
+                };
+                if entry.write && page.is_protected() {
+                    let what = format_args!("can write {:#x}, which is protected", entry.va);
+                    Model::<P>::board().fail(cpu, what);
+                }
+                if entry.write && page.is_copy_on_write() && !may_have_own_frame {
                     let what = format_args!("can write {:#x} without copying it", entry.va);
                     Model::<P>::board().fail(cpu, what);
                 }
@@ -114,6 +130,9 @@ impl<P: Processor> Checker<P> {
         let reached = board.access(cpu, va, access, by)?;
         self.judge(cpu, va, reached, right_for(access), |page, objects| {
             if access == Access::Write {
+                if page.is_protected() {
+                    board.fail(cpu, format_args!("writes {va:#x}, which is protected"));
+                }
                 let value = objects.fresh_value();
                 objects.store(page, value);
                 board.ram.write(reached, 8, value);

@@ -8,7 +8,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use loom::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use pagoda_hal::{Mmu, PAGE_SIZE, PageFault, Rights, VirtAddr, VirtRange};
+use pagoda_abi::settings::choice::Fork;
+use pagoda_abi::settings::{Choice, Setting};
+use pagoda_base::Platform;
+use pagoda_hal::{LEAF_SPAN, Mmu, PAGE_SIZE, PageFault, Rights, VirtAddr, VirtRange};
 use pagoda_vm::mechanisms::{MissingThread, Region, Token};
 use pagoda_vm::{Machine, Mapping, Object, Placement, Relocation};
 
@@ -376,5 +379,52 @@ fn r1_parent_and_child_claim_one_slot() {
         let other = child.clone();
         race(|| write(&parent, B, 2), move || write(&other, B, 3));
         assert_eq!(alone(0, || (read(&parent, B), read(&child, B))), (Some(2), Some(3)));
+    });
+}
+
+#[test]
+fn c2_a_write_in_place_meets_a_lookup_in_the_swap_cache() {
+    explore("swap_ram_mib=1", || {
+        let mut evictor = crate::world::attach_swap::<X86>(false).unwrap();
+        M::settings().set(Setting::Fork, Fork::Stock.value());
+        let parent = written();
+        alone(1, || evictor.page_out(&parent, PAGE_A));
+        let child = alone(1, || parent.fork(VirtAddr(0)).unwrap());
+        assert_eq!(alone(0, || read(&parent, A)), Some(1));
+        let other = child.clone();
+        let (_, seen) = race(|| write(&parent, A, 3), move || read(&other, A));
+        assert_eq!((seen, alone(0, || read(&child, A))), (Some(1), Some(1)));
+    });
+}
+
+/// Two processes that map the same 2 MiB of shared memory, and have touched none of it.
+fn pool() -> (Space, Space) {
+    let (object, parent) = (Object::file("pool").unwrap(), pagoda_vm::Space::new().unwrap());
+    object.grow(2 * PAGE_SIZE as u64);
+    parent.map(Placement::Exactly(A), LEAF_SPAN, Mapping::shared(object, 0, RW)).unwrap();
+    let child = parent.fork(VirtAddr(0)).unwrap();
+    (parent, child)
+}
+
+#[test]
+fn s12_two_workers_fault_at_once_and_get_one_table() {
+    explore("shm_tables=on", || {
+        let (parent, child) = pool();
+        let (other, fault) = (child.clone(), PageFault { address: A, access: Rights::WRITE });
+        race(|| parent.fault(fault).unwrap(), move || other.fault(fault).unwrap());
+        assert_eq!(child.table_from(A).unwrap().sharers, 2);
+    });
+}
+
+#[test]
+fn s12_a_join_meets_an_edit() {
+    explore("shm_tables=on", || {
+        let (parent, child) = pool();
+        alone(0, || write(&parent, A, 1));
+        let (other, fault) = (child.clone(), PageFault { address: B, access: Rights::READ });
+        let replace = || parent.map(Placement::Replace(A), PAGE_SIZE, Mapping::anonymous(RW));
+        race(|| replace().unwrap(), move || other.fault(fault).unwrap());
+        alone(0, || write(&parent, A, 2));
+        assert_eq!(alone(0, || read(&child, A)), Some(1));
     });
 }

@@ -5,7 +5,7 @@
 
 use pagoda_hal::Rights;
 use pagoda_vm::OnFork;
-use pagoda_vm::mechanisms::{FrameMarks, Policy};
+use pagoda_vm::mechanisms::{FrameMarks, HugeAdvice, Policy, WatchModes};
 
 use crate::hardware::{Access, Privilege};
 
@@ -74,6 +74,7 @@ pub enum Op {
     Break(usize),
     SetOnFork(At, usize, OnFork),
     SetPolicy(Policy),
+    Advise(At, usize, HugeAdvice),
     /// Writes through the tables, as `exec` does.
     Poke(At),
 
@@ -186,6 +187,19 @@ pub enum Op {
         pages: usize,
     },
 
+    /// Has a userfaultfd watch the pages in these modes, or in none.
+    Watch(At, usize, WatchModes),
+    /// Closes the userfaultfd.
+    EndWatches,
+    /// Fills a missing page, with zeros or with a new value.
+    Supply {
+        at: At,
+        zeros: bool,
+        protect: bool,
+    },
+    /// Write-protects watched pages, or ends that.
+    ProtectWatched(At, usize, bool),
+
     /// One step of the evictor, if `swap_ram_mib` is set.
     Evict {
         urgent: bool,
@@ -196,6 +210,7 @@ pub enum Op {
     PageOut(At, usize),
     /// Clears accessed bits, as `MADV_COLD` does.
     Age(At, usize),
+    /// Frees what is held back, which includes the untouched parts of at least one huge page.
     Reclaim,
     /// `KEY=VALUE`
     Set(&'static str),

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use pagoda_hal::{CpuSet, Rights};
 use pagoda_vm::OnFork;
+use pagoda_vm::mechanisms::WatchModes;
 
 /// Page numbers.
 pub type Pages = Range<usize>;
@@ -38,20 +39,45 @@ pub struct Page {
     pub on_fork: OnFork,
     /// What has been written to a private page. After a fork, several pages hold it.
     pub written: Option<Rc<u64>>,
+    pub watch: Option<Watched>,
+}
+
+/// What a userfaultfd has asked to hear of a page.
+#[derive(Clone, Copy, Debug)]
+pub struct Watched {
+    pub modes: WatchModes,
+    /// True if the page is known to be missing. The reference does not follow reads, so it knows
+    /// that only of a page that has been discarded while it was watched.
+    pub is_missing: bool,
+    pub is_protected: bool,
 }
 
 impl Page {
     pub fn new(backing: Backing, rights: Rights) -> Self {
-        Self { backing, rights, on_fork: OnFork::Inherit, written: None }
+        Self { backing, rights, on_fork: OnFork::Inherit, written: None, watch: None }
     }
 
     /// An untouched page of the same mapping, `distance` pages on.
     pub fn following(&self, distance: usize) -> Self {
-        let mut page = Self { written: None, ..*self };
+        let watch = self.watch.map(|it| Watched { is_protected: false, ..it });
+        let mut page = Self { written: None, watch, ..*self };
         if let Backing::Private(slot) | Backing::Shared(slot) = &mut page.backing {
             slot.index += distance;
         }
         page
+    }
+
+    /// The same page, in a process or at an address where nothing watches it.
+    pub fn unwatched(self) -> Self {
+        Self { watch: None, ..self }
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.watch.is_some_and(|watch| watch.is_protected)
+    }
+
+    pub fn is_missing(&self) -> bool {
+        self.watch.is_some_and(|watch| watch.is_missing)
     }
 
     pub fn file_slot(&self) -> Option<Slot> {
@@ -75,12 +101,13 @@ impl Page {
             && self.written.as_ref().is_none_or(|value| Rc::strong_count(value) > 1)
     }
 
-    /// Stores through a stale entry must not be seen by anyone else (L7, D3).
+    /// Stores through a stale entry must not be seen by anyone else (L7, D3), and a watcher must hear
+    /// of them (U1).
     fn may_linger(&self) -> bool {
         match self.backing {
             Backing::Shared(_) => !self.rights.contains(Rights::WRITE),
             Backing::Translated { .. } => false,
-            _ => true,
+            _ => self.watch.is_none(),
         }
     }
 }
@@ -133,6 +160,10 @@ impl Process {
     pub fn discard(&mut self, range: &Pages) {
         for (_, page) in self.pages.range_mut(range.clone()) {
             page.written = None;
+            if let Some(watch) = &mut page.watch {
+                (watch.is_missing, watch.is_protected) =
+                    (watch.modes.contains(WatchModes::MISSING), false);
+            }
             if let Backing::Translated { inserted, .. } = &mut page.backing {
                 *inserted = None;
             }
@@ -142,8 +173,8 @@ impl Process {
     pub fn fork(&mut self) -> Self {
         self.ghosts.clear();
         let inherit = |(&number, page): (&usize, &Page)| match page.on_fork {
-            OnFork::Inherit => Some((number, page.clone())),
-            OnFork::Wipe => Some((number, page.following(0))),
+            OnFork::Inherit => Some((number, page.clone().unwatched())),
+            OnFork::Wipe => Some((number, page.following(0).unwatched())),
             OnFork::Omit => None,
         };
         let pages = self.pages.iter().filter_map(inherit).collect();
@@ -166,10 +197,11 @@ impl Objects {
         self.writes
     }
 
-    /// `None` if there is nothing to read: past the end of a file, or without a translation.
+    /// `None` if there is nothing to read: past the end of a file, or until a translator or a watcher
+    /// has supplied the page.
     pub fn read(&self, page: &Page) -> Option<u64> {
         let beneath = match page.backing {
-            Backing::Anonymous => 0,
+            Backing::Anonymous => (!page.is_missing()).then_some(0)?,
             Backing::Private(at) | Backing::Shared(at) => *self.files[at.object].get(at.index)?,
             Backing::Translated { inserted, .. } => self.granted(inserted?.0)?,
         };

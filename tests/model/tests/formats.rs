@@ -1,6 +1,6 @@
 //! What every port's table format must do alike.
 
-use pagoda_hal::{Format, PageFlags, Pfn, Pte, Rights, SwapSlot};
+use pagoda_hal::{Format, HugeEntry, PageFlags, Pfn, Pte, Rights, SwapSlot};
 
 /// `copy_on_write` works on raw bits, and must agree with decoding, editing and encoding.
 fn check_copy_on_write<F: Format>() {
@@ -25,4 +25,22 @@ fn copy_on_write_takes_away_only_a_private_pages_right_to_write() {
     check_copy_on_write::<pagoda_x86_64::paging::FourLevel>();
     check_copy_on_write::<pagoda_aarch64::paging::FourLevel>();
     check_copy_on_write::<pagoda_armv7::paging::ShortDescriptor>();
+}
+
+/// Software tells a huge entry from a link and from an empty entry, even while hardware cannot see it.
+fn check_huge_entries<F: Format>() {
+    for rights in [0, 1, 3, 5, 7].map(Rights::from_bits_retain) {
+        let entry = HugeEntry { first: Pfn(0xa_bc00), rights };
+        for word in (0..F::WORDS_PER_LINK).map(|part| F::encode_huge(entry, part)) {
+            assert!(word != 0 && F::decode_link(word).is_none(), "{word:#x}");
+            assert_eq!(F::decode_huge(word), (!rights.is_empty()).then_some(entry));
+        }
+    }
+}
+
+#[test]
+fn a_huge_entry_is_neither_a_link_nor_empty() {
+    check_huge_entries::<pagoda_x86_64::paging::FourLevel>();
+    check_huge_entries::<pagoda_aarch64::paging::FourLevel>();
+    check_huge_entries::<pagoda_armv7::paging::ShortDescriptor>();
 }

@@ -28,6 +28,13 @@ const MECHANISM_WORDS: &[&str] = &[
     "reservation",
     "reserved",
     "reservepages", // reservations
+    "choice::huge",
+    "hugeadvice",
+    "suspect", // when to make a huge page
+    "shmtables",
+    "joinable", // tables of shared memory
+    "userfault",
+    "watchmodes", // userfaultfd
 ];
 
 fn kernel() -> PathBuf {

@@ -49,6 +49,7 @@ impl Colours {
     pub fn of_owner(&self, owner: Owner, space: u64) -> String {
         let colour = match owner {
             Owner::Anonymous => return self.of_space(space),
+            Owner::Huge => return self.shade(space, 95, 43),
             Owner::Table => return self.shade(space, 90, 27),
             Owner::Reserved => return self.shade(space, 85, 85),
             Owner::Absent => "white",

@@ -315,7 +315,8 @@ mod tests {
             colours::Colours::new(&Trace { memory: (1..100).map(run).collect(), ..example() });
         let mut seen = std::collections::BTreeSet::new();
         for &owner in Owner::ALL {
-            let is_private = [Owner::Anonymous, Owner::Table, Owner::Reserved].contains(&owner);
+            let is_private =
+                [Owner::Anonymous, Owner::Huge, Owner::Table, Owner::Reserved].contains(&owner);
             for space in if is_private { 1..100 } else { 0..1 } {
                 assert!(seen.insert(colours.of_owner(owner, space)), "{owner:?} of {space}");
             }

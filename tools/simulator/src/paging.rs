@@ -1,5 +1,5 @@
-//! Walks a guest's own page tables, with the ports' decoders. They know nothing of large pages,
-//! which only the kernel's half has.
+//! Walks a guest's own page tables, with the ports' decoders. A walk ends early at a large page,
+//! whether that is the kernel's or a program's huge page.
 
 use pagoda_aarch64::paging as aarch64;
 use pagoda_armv7::paging::ShortDescriptor;

@@ -32,14 +32,14 @@ fn linux_command_line(options: &Options) -> Result<String> {
     line += machine::LINUX_ON_HARDWARE;
     for given in machine::settings(options).split_whitespace() {
         match given.parse().map_err(anyhow::Error::msg)? {
-            Assignment(Setting::Console, _) => {}
+            Assignment(Setting::Console | Setting::Huge, _) => {}
             Assignment(Setting::MaxCpus, _) => line += &format!(" {given}"),
             _ if ["smt=on", "panic=halt"].contains(&given) => {}
             _ if given == "smt=off" => line += " nosmt",
             _ if given == "panic=reboot" => line += " panic=-1",
             Assignment(Setting::Deadline, _) => bail!("Linux has no deadline for --timeout to set"),
             _ => bail!(
-                "Linux has nothing like {given}; it takes console, maxcpus, smt and panic=reboot|halt"
+                "Linux has nothing like {given}; it takes console, huge, maxcpus, smt and panic=reboot|halt"
             ),
         }
     }

@@ -37,8 +37,13 @@ pub fn prepare(job: &[u8]) -> Step {
     let name = fs::open(c"/proc/sys/kernel/hostname", O_WRONLY);
     name.and_then(|file| file.write_all(b"linux")).during("name the machine")?;
     let parameters = fs::read_to_string(c"/proc/cmdline").during("read the command line")?;
-    if parameters.contains("transparent_hugepage=always") {
-        set_huge_pages("always").during("turn huge pages on")?;
+    let mut words = parameters.split_ascii_whitespace();
+    if let Some(mode) = words.find_map(|word| word.strip_prefix("transparent_hugepage=")) {
+        match set_huge_pages(mode) {
+            // Debian's kernel for ARMv7 has no huge pages.
+            Err(Errno::ENOENT) if mode != "always" => {}
+            outcome => outcome.during("turn huge pages on")?,
+        }
     }
     raise_loopback().during("start the loopback device")?;
     job::values(job, job::LINUX_MODULE).try_for_each(load).during("load a driver")?;
@@ -62,7 +67,7 @@ fn start_cpus() -> Result<()> {
     Ok(())
 }
 
-/// Sets transparent huge pages to `always` or `never`. With under 512 MiB for programs, Linux
+/// Sets transparent huge pages to `always`, `madvise` or `never`. With under 512 MiB for programs, Linux
 /// clears all their settings, whatever its command line says, so this also restores the defaults.
 pub fn set_huge_pages(mode: &str) -> Result<()> {
     let defaults = [("defrag", "madvise"), ("khugepaged/defrag", "1"), ("use_zero_page", "1")];

@@ -26,6 +26,7 @@ pub mod sync;
 pub mod thread;
 pub mod time;
 pub mod upcall;
+pub mod userfault;
 pub mod vm;
 pub mod zygote;
 

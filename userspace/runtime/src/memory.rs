@@ -12,6 +12,8 @@ use crate::linux::*;
 use crate::{Result, syscall};
 
 pub const PAGE_SIZE: usize = 4096;
+/// What a huge page maps, and a leaf table too.
+pub const HUGE_PAGE_SIZE: usize = 2 << 20;
 pub const READ_WRITE: u32 = PROT_READ | PROT_WRITE;
 
 /// A mapping, unmapped on drop.

@@ -28,6 +28,7 @@ use crate::signal::{Disposition, SigSet, Signal};
 use crate::task::{Next, Task, fault};
 use crate::unsupported::call_name;
 use crate::user::UserAccess;
+use crate::userfaultfd::Accessor;
 use crate::vfs::open_file::OpenFile;
 
 /// Serves one of Pagoda's own calls. `None` if there is none with this number.
@@ -159,7 +160,7 @@ fn serve_until_answered(task: &mut Task, mut trap: Trap) -> Outcome {
                 task.registers.set_syscall_result(Errno::EPERM.to_result());
             }
             Trap::Syscall => task.serve_call(),
-            Trap::PageFault(fault) => match fault::resolve(task, fault) {
+            Trap::PageFault(fault) => match fault::resolve(task, fault, Accessor::Program) {
                 Ok(()) | Err(Unresolved::Interrupted) => {}
                 Err(_) => return Err(Unresolved::Bus),
             },

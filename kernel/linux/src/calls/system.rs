@@ -100,9 +100,11 @@ pub fn prctl(task: &mut Task, option: u32, address: VirtAddr) -> Result<usize> {
         PR_SET_DUMPABLE if address.0 > 1 => return Err(Errno::EINVAL),
         PR_SET_DUMPABLE => task.process.is_dumpable.store(address.0 == 1, Relaxed),
         PR_GET_DUMPABLE => return Ok(task.process.is_dumpable.load(Relaxed).into()),
+        PR_SET_THP_DISABLE => task.space.refuse_huge_pages(address.0 != 0),
+        PR_GET_THP_DISABLE => return Ok(task.space.refuses_huge_pages().into()),
         _ if option as usize == PR_ZYGOTE_ON_EXEC => task.zygote_on_exec = true,
-        // Gap in prctl: only thread names, the parent's death signal, the dumpable flag, and Pagoda's
-        // own `PR_ZYGOTE_ON_EXEC`.
+        // Gap in prctl: only thread names, the parent's death signal, the dumpable flag, turning huge
+        // pages off, and Pagoda's own `PR_ZYGOTE_ON_EXEC`.
         _ => return Err(unknown(task, "prctl:option", option, Errno::EINVAL)),
     }
     Ok(0)

@@ -16,6 +16,7 @@ use crate::memory::shortage::{Attempt, Remedy};
 use crate::process::trace;
 use crate::signal::{SigInfo, Signal};
 use crate::task::{Next, Task, fault};
+use crate::userfaultfd::Accessor;
 
 /// Rounds of eviction that one call may ask for. A contiguous block can take many.
 const CALL_ATTEMPTS: usize = 256;
@@ -118,7 +119,7 @@ impl Task {
     /// Resolves a page fault, or raises the signal for it.
     fn serve_fault(&mut self, fault: PageFault) {
         self.resumed_at = self.progress();
-        let (signal, code) = match fault::resolve(self, fault) {
+        let (signal, code) = match fault::resolve(self, fault, Accessor::Program) {
             // After a signal, the access is simply made again.
             Ok(()) | Err(Unresolved::Interrupted) => return,
             Err(Unresolved::Unmapped) => (Signal::SEGV, SEGV_MAPERR),

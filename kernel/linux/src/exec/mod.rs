@@ -41,6 +41,7 @@ pub fn execute(
     let (executable, is_readable) = follow_scripts(task, path, &mut arguments, MAX_SCRIPTS)?;
     let space = Space::new()?;
     space.set_policy(task.space.policy());
+    space.refuse_huge_pages(task.space.refuses_huge_pages());
     let stack_limit = task.process.limit(RLIMIT_STACK);
     space.set_stack_area(stack_growth::area(stack_limit));
     space.set_limits(|| task.process.limits.lock().sizes());

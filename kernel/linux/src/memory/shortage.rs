@@ -1,7 +1,8 @@
 //! The one place that decides what happens when memory runs out.
 //!
 //! By the time that `pagoda_vm` reports a shortage, it has drained its epochs and reservations.
-//! What is left is to wait for pages to be swapped out, and last of all to kill a process.
+//! What is left is to free the untouched parts of huge pages, to wait for pages to be swapped out,
+//! and last of all to kill a process.
 //! Everything that tries again after a shortage does so through [`retry`], and says how far that
 //! may go:
 //!
@@ -11,7 +12,7 @@
 //! | a whole system call, one allocation in it, or populating a range | [`Remedy::Evict`] | a call can return `ENOMEM` |
 
 use pagoda_core::time::MILLISECOND;
-use pagoda_core::{WaitError, frames, reclaim, time, wait};
+use pagoda_core::{WaitError, frames, reclaim, time, vm, wait};
 use pagoda_vm::{Error, Pressure};
 
 use crate::caller::{Caller, Killable};
@@ -67,6 +68,9 @@ pub fn retry_allocation<T>(
 /// Applies `remedy` once. Returns true if another attempt is worth making.
 #[cold]
 fn find_memory(task: &mut (impl Caller + ?Sized), remedy: Remedy, patience: &mut u32) -> bool {
+    if vm().reclaim_more() {
+        return task.preempt_killable().is_ok();
+    }
     match remedy {
         Remedy::Evict => task.wait_killable(|_| reclaim::wait_for_memory()) == Ok(true),
         Remedy::EvictOrKill if task.thread().is_interrupted() => false,

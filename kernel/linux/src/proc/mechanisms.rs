@@ -7,7 +7,7 @@ use core::fmt::Display;
 
 use pagoda_core::machine::cpu_count;
 use pagoda_core::{Kernel, Native, Space};
-use pagoda_hal::{Field, Format, Link, Mmu, Pte, VirtAddr};
+use pagoda_hal::{Field, Format, HugeEntry, Link, Mmu, Pte, VirtAddr};
 use pagoda_vm::mechanisms::{Pager, Token};
 use pagoda_vm::{Backing, LOWEST_ADDRESS};
 
@@ -65,7 +65,12 @@ pub fn walk(process: &Process, text: &mut Text, address: VirtAddr) -> Result<()>
     for (level, step) in image.space.walk(address).into_iter().enumerate() {
         let (name, word, width) = (Paging::LEVELS[level], step.word, 2 + 2 * Paging::WORD_BYTES);
         write!(text, "{name}\t{:#x}\t{}\t{word:#0width$x}\t", step.table.0, step.index)?;
-        let fields: &[Field] = if level < Paging::DIRECTORY_BITS.len() {
+        let is_directory = level < Paging::DIRECTORY_BITS.len();
+        let huge = Paging::decode_huge(word).filter(|_| is_directory);
+        let fields: &[Field] = if let Some(HugeEntry { first, rights }) = huge {
+            write!(text, "huge page, from frame {:#x} {}", first.0, letters(rights))?;
+            Paging::HUGE_FIELDS
+        } else if is_directory {
             match Paging::decode_link(word) {
                 Some(Link { writable: true, .. }) => write!(text, "table"),
                 Some(_) => write!(text, "table, read-only"),

@@ -15,7 +15,7 @@ use alloc::sync::{Arc, Weak};
 
 use pagoda_abi::settings::{Changes, Setting};
 use pagoda_core::sync::Lock;
-use pagoda_hal::{CpuPlace, VirtAddr};
+use pagoda_hal::{CpuPlace, LEAF_SPAN, VirtAddr};
 
 use self::directories::Processes;
 use crate::credentials::Pid;
@@ -35,6 +35,8 @@ pub enum ProcFile {
     /// A file about where one CPU is, among all of them.
     Topology(cpus::Describe, &'static [CpuPlace], CpuPlace),
     Setting(Setting),
+    /// `transparent_hugepage/enabled`, which is the setting `huge` in Linux's form.
+    HugeChoices,
     /// A file of `/proc/PID`. The reference is weak, so that an open file does not keep its process
     /// alive.
     Process(Weak<Process>, View),
@@ -98,6 +100,7 @@ impl GeneratedFile for ProcFile {
     fn is_writable(&self) -> bool {
         match self {
             Self::Setting(setting) => setting.changes() == Changes::AnyTime,
+            Self::HugeChoices => true,
             _ => matches!(self, Self::Process(_, View::Name(_) | View::ClearRefs | View::Memory)),
         }
     }
@@ -121,6 +124,7 @@ impl GeneratedFile for ProcFile {
                 Self::System(make) => make(text)?,
                 Self::Topology(describe, all, cpu) => describe(text, all, *cpu)?,
                 Self::Setting(setting) => system::show_setting(*setting, text)?,
+                Self::HugeChoices => system::show_huge_choices(text)?,
                 Self::Process(process, View::Text(make)) => make(&*alive(process)?, text)?,
                 Self::Process(process, View::Name(thread)) => {
                     process::comm(&*alive(process)?, *thread, text)?
@@ -152,6 +156,7 @@ impl GeneratedFile for ProcFile {
         }
         buffers.all_or_nothing(|buffers| match self {
             Self::Setting(setting) => system::change_setting(*setting, buffers),
+            Self::HugeChoices => system::change_setting(Setting::Huge, buffers),
             Self::Process(process, View::Name(thread)) => {
                 process::rename(&*alive(process)?, *thread, buffers)
             }
@@ -200,6 +205,9 @@ pub fn mount(root: &Arc<Inode>, places: &'static [CpuPlace]) -> Result<()> {
     for (name, make) in sysctl::LOOPBACK {
         add(&interface, name, ProcFile::System(make))?;
     }
+    let huge = directories(root, "sys/kernel/mm/transparent_hugepage")?;
+    add(&huge, "enabled", ProcFile::HugeChoices)?;
+    add(&huge, "hpage_pmd_size", ProcFile::System(|text| writeln!(text, "{LEAF_SPAN}")))?;
     let cpus = directories(root, "sys/devices/system/cpu")?;
     for (name, make) in cpus::FILES {
         add(&cpus, name, ProcFile::System(make))?;

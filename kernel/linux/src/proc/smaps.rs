@@ -38,6 +38,7 @@ fn write_usage(text: &mut Text, usage: &PageUsage, locked_bytes: u64) -> Result<
         ("Private_Dirty:", kibibytes(usage.private_dirty)),
         ("Referenced:", kibibytes(usage.referenced)),
         ("Anonymous:", kibibytes(usage.anonymous)),
+        ("AnonHugePages:", kibibytes(usage.huge)),
         ("Swap:", kibibytes(usage.swapped)),
         ("Locked:", (locked_bytes / 1024) as usize),
     ];
@@ -55,6 +56,7 @@ pub fn smaps(process: &Process, text: &mut Text, from: usize) -> Result<Option<u
     let (size, page) = (kibibytes(range.page_count()), kibibytes(1));
     write_sizes(text, &[("Size:", size), ("KernelPageSize:", page), ("MMUPageSize:", page)])?;
     write_usage(text, &usage, if mapping.locked { usage.proportional_bytes() } else { 0 })?;
+    writeln!(text, "THPeligible:    {:8}", u8::from(space.may_have_huge_pages(range, &mapping)))?;
     Ok(Some(range.end.0))
 }
 

@@ -5,11 +5,12 @@ use core::fmt;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
+use pagoda_abi::settings::choice::Huge;
 use pagoda_core::accounting::{CpuTime, CpuUsage, cpu_usage};
 use pagoda_core::machine::cpu_count;
 use pagoda_core::time::{SECOND, UPTIME_AT_BOOT, boot_time};
 use pagoda_core::{Native, counters, interrupts, load, sched, settings, vm};
-use pagoda_hal::{Interrupt, Ipi, PAGE_SIZE, Port};
+use pagoda_hal::{Interrupt, Ipi, LEAF_ENTRIES, PAGE_SIZE, Port};
 
 use crate::errno::{Errno, Result};
 use crate::process::table::TABLE;
@@ -51,6 +52,7 @@ pub fn meminfo(text: &mut Text) -> Result<()> {
         ("SwapFree:", gauges.swap_free),
         ("Shmem:", ram_file_pages()),
         ("PageTables:", gauges.page_tables),
+        ("AnonHugePages:", gauges.huge),
     ];
     lines.iter().try_for_each(|(name, pages)| writeln!(text, "{name:16}{:8} kB", kibibytes(*pages)))
 }
@@ -72,6 +74,7 @@ pub fn vmstat(text: &mut Text) -> Result<()> {
     let lines = [
         ("nr_free_pages", gauges.free),
         ("nr_page_table_pages", gauges.page_tables),
+        ("nr_anon_transparent_hugepages", gauges.huge / LEAF_ENTRIES),
         ("nr_reserved_pages", gauges.held.reserved),
         ("nr_quarantined_pages", gauges.held.quarantined),
         ("nr_quarantined_pages_peak", gauges.held.quarantine_peak),
@@ -161,6 +164,19 @@ pub fn stat(text: &mut Text) -> Result<()> {
 
 pub fn show_setting(setting: Setting, text: &mut Text) -> Result<()> {
     writeln!(text, "{}", setting.display(settings().get(setting)))
+}
+
+/// Shows `huge` as Linux shows its own setting: every choice, with brackets round the current one.
+/// `promote` is not Linux's, so it appears only while it is chosen.
+pub fn show_huge_choices(text: &mut Text) -> Result<()> {
+    let line = [
+        (Huge::Always, "[always] madvise never"),
+        (Huge::Madvise, "always [madvise] never"),
+        (Huge::Never, "always madvise [never]"),
+    ]
+    .into_iter()
+    .find_map(|(choice, line)| settings().is(choice).then_some(line));
+    writeln!(text, "{}", line.unwrap_or("always madvise never [promote]"))
 }
 
 pub fn change_setting(setting: Setting, buffers: &mut Buffers) -> Result<()> {

@@ -16,6 +16,7 @@ use crate::errno::{Errno, Result};
 use crate::process::oom;
 use crate::process::table::TABLE;
 use crate::signal::{Dequeued, SigSet, Signal, Watcher};
+use crate::userfaultfd::Accessor;
 
 impl Caller for Task {
     #[inline]
@@ -58,10 +59,11 @@ impl Caller for Task {
 
     #[cold]
     fn resolve_copy_fault(&mut self, fault: PageFault) -> Result<()> {
-        let outcome = self.wait_killable(|task| match fault::resolve(task, fault) {
-            Err(Unresolved::Interrupted) => Err(WaitError::Interrupted),
-            outcome => Ok(outcome),
-        });
+        let outcome =
+            self.wait_killable(|task| match fault::resolve(task, fault, Accessor::Kernel) {
+                Err(Unresolved::Interrupted) => Err(WaitError::Interrupted),
+                outcome => Ok(outcome),
+            });
         outcome.ok().and_then(|resolved| resolved.ok()).ok_or(Errno::EFAULT)
     }
 

@@ -1,6 +1,6 @@
 //! Page faults, of the program itself or of a copy that the kernel makes for it.
 
-use pagoda_core::reclaim;
+use pagoda_core::{Kernel, headroom, reclaim};
 use pagoda_hal::{PageFault, Rights, VirtRange};
 use pagoda_native::{Unresolved, serve_miss};
 use pagoda_vm::FaultError;
@@ -8,15 +8,16 @@ use pagoda_vm::mechanisms::Pager;
 
 use super::Task;
 use super::stack_growth::grow_stack;
-use crate::caller::Killable;
+use crate::caller::{Caller, Killable};
 use crate::errno::Errno;
 use crate::memory::shortage;
 use crate::memory::shortage::{Attempt, Remedy};
+use crate::userfaultfd::{Accessor, await_answer};
 
-/// Serves a page fault: asks the address space, and then a region's translator or the stack if it
-/// is theirs to answer. On success the access is worth trying again.
+/// Serves a page fault: asks the address space, and then a region's translator, a userfaultfd or the
+/// stack if it is theirs to answer. On success the access is worth trying again.
 #[inline]
-pub fn resolve(task: &mut Task, fault: PageFault) -> Result<(), Unresolved> {
+pub fn resolve(task: &mut Task, fault: PageFault, accessor: Accessor) -> Result<(), Unresolved> {
     shortage::retry(task, Remedy::EvictOrKill, |task| {
         let verdict = match task.space.fault(fault) {
             Err(FaultError::Miss(Pager::Region(region))) => {
@@ -24,6 +25,11 @@ pub fn resolve(task: &mut Task, fault: PageFault) -> Result<(), Unresolved> {
                     Ok(verdict) => verdict,
                     Err(unresolved) => return Attempt::Done(Err(unresolved)),
                 }
+            }
+            Err(FaultError::Watched(_)) if task.is_last_to_leave => Err(FaultError::Bus),
+            Err(FaultError::Watched(_)) if headroom().is_err() => Err(FaultError::OutOfMemory),
+            Err(FaultError::Watched(watched)) => {
+                return Attempt::Done(await_answer(task, fault, watched, accessor));
             }
             Err(FaultError::Unmapped) => grow_stack(task, fault.address),
             verdict => verdict,
@@ -33,7 +39,9 @@ pub fn resolve(task: &mut Task, fault: PageFault) -> Result<(), Unresolved> {
             Ok(()) => Ok(()),
             Err(FaultError::Unmapped) => Err(Unresolved::Unmapped),
             Err(FaultError::Denied) => Err(Unresolved::Denied),
-            Err(FaultError::Bus | FaultError::Miss(_)) => Err(Unresolved::Bus),
+            Err(FaultError::Bus | FaultError::Miss(_) | FaultError::Watched(_)) => {
+                Err(Unresolved::Bus)
+            }
             Err(FaultError::OutOfMemory) => return Attempt::RanShort(Err(Unresolved::Interrupted)),
         })
     })
@@ -42,18 +50,24 @@ pub fn resolve(task: &mut Task, fault: PageFault) -> Result<(), Unresolved> {
 /// Faults `range` in ahead of time, with the errors of `MADV_POPULATE_READ`.
 pub fn populate(task: &mut Task, range: VirtRange, access: Rights) -> Result<(), Errno> {
     for address in range.pages() {
-        let verdict = shortage::retry(task, Remedy::Evict, |task| {
-            match task.space.populate(PageFault { address, access }) {
-                verdict @ Err(FaultError::OutOfMemory) => Attempt::RanShort(verdict),
-                verdict => Attempt::Done(verdict),
+        let fault = PageFault { address, access };
+        while let Err(error) = populate_page(task, fault) {
+            match error {
+                FaultError::Unmapped | FaultError::OutOfMemory => return Err(Errno::ENOMEM),
+                FaultError::Denied | FaultError::Miss(_) => return Err(Errno::EINVAL),
+                FaultError::Bus => return Err(Errno::EFAULT),
+                // The handler's answer need not have supplied the page.
+                FaultError::Watched(_) => task.resolve_copy_fault(fault)?,
             }
-        });
-        verdict.map_err(|error| match error {
-            FaultError::Unmapped | FaultError::OutOfMemory => Errno::ENOMEM,
-            FaultError::Denied | FaultError::Miss(_) => Errno::EINVAL,
-            FaultError::Bus => Errno::EFAULT,
-        })?;
+        }
         task.preempt_killable()?;
     }
     Ok(())
+}
+
+fn populate_page(task: &mut Task, fault: PageFault) -> Result<(), FaultError<Kernel>> {
+    shortage::retry(task, Remedy::Evict, |task| match task.space.populate(fault) {
+        verdict @ Err(FaultError::OutOfMemory) => Attempt::RanShort(verdict),
+        verdict => Attempt::Done(verdict),
+    })
 }

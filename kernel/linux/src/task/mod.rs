@@ -56,6 +56,9 @@ pub struct Task {
     pub repeating_call: bool,
     /// True if the next program that the thread executes is to be a zygote.
     pub zygote_on_exec: bool,
+    /// True while the last thread to use its memory is letting go of it. No thread is left to answer a
+    /// userfaultfd then.
+    pub is_last_to_leave: bool,
     /// The allocator's count of failures when a call last returned an error.
     pub shortages_seen: usize,
     /// Where the kernel last left the program after working for it. It tells whether a tick counts
@@ -94,6 +97,7 @@ impl Task {
             call_deadline: 0,
             repeating_call: false,
             zygote_on_exec: false,
+            is_last_to_leave: false,
             shortages_seen: 0,
             resumed_at: registers.pc().0,
             held_mutexes: Arc::default(),

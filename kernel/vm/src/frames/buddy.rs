@@ -1,22 +1,32 @@
 //! The buddy allocator. A block of order *n* is 2ⁿ frames, aligned to its size.
 //!
 //! Each node has its own lists, and no block spans two nodes.
+//!
+//! A block of the size of a huge page can be *earmarked*. Its pieces then count as free, and wait on a
+//! list of their own to be claimed by number. When a node has no other block for a request, its oldest
+//! earmark ends. So an earmark never keeps memory from anybody.
 
 use core::ops::Range;
 
-use pagoda_hal::{MAX_NODES, Pfn};
+use pagoda_hal::{LEAF_ENTRIES, MAX_NODES, Pfn};
 
 use super::descriptor::{Descriptors, FrameList, State};
 use super::nodes::Nodes;
 
 /// The order of the largest block, which is 1 GiB.
 pub(crate) const MAX_ORDER: u32 = 18;
+/// The order of a huge page.
+pub(super) const HUGE_ORDER: u32 = LEAF_ENTRIES.ilog2();
 
 /// The free blocks of each node and order.
 pub(super) struct Buddy {
     descriptors: Descriptors,
     nodes: Nodes,
     lists: [[FrameList; MAX_ORDER as usize + 1]; MAX_NODES],
+    /// Each node's earmarked pieces, which all have the order `piece_order`.
+    earmarked: [FrameList; MAX_NODES],
+    earmarked_pages: usize,
+    piece_order: u32,
     pub free: usize,
 }
 
@@ -41,6 +51,7 @@ impl Buddy {
         nodes: Nodes,
         ram: impl Iterator<Item = Range<Pfn>> + Clone,
         lent: Range<Pfn>,
+        piece_order: u32,
     ) -> Self {
         let ram = ram.flat_map(|range| nodes.split(range));
         (lent.start.0..lent.end.0)
@@ -53,7 +64,9 @@ impl Buddy {
                 .for_each(|d| d.set_state(State::Taken));
         }
         let lists = [const { [FrameList::EMPTY; _] }; _];
-        let mut buddy = Self { descriptors, nodes, lists, free: 0 };
+        let earmarked = [FrameList::EMPTY; _];
+        let mut buddy =
+            Self { descriptors, nodes, lists, earmarked, earmarked_pages: 0, piece_order, free: 0 };
         ram.for_each(|range| buddy.give_range(range));
         buddy
     }
@@ -62,14 +75,74 @@ impl Buddy {
     /// that can.
     pub fn take(&mut self, order: u32, local: usize) -> Option<Pfn> {
         let mut nodes = (local..self.nodes.count).chain(0..local);
-        let (node, frame, found) = nodes.find_map(|node| {
-            let lists = &self.lists[node];
-            (order..=MAX_ORDER).find_map(|at| Some((node, lists[at as usize].first()?, at)))
-        })?;
+        let (node, frame, found) = nodes.find_map(|node| self.find(node, order))?;
         self.unlist(node, frame, found);
         (order..found).for_each(|half| self.list(node, frame + (1 << half), half));
         self.free -= 1 << order;
         Some(frame)
+    }
+
+    /// Finds the node's smallest block of `order` or more, and ends earmarks until there is one.
+    #[inline]
+    fn find(&mut self, node: usize, order: u32) -> Option<(usize, Pfn, u32)> {
+        loop {
+            let lists = &self.lists[node];
+            let found =
+                (order..=MAX_ORDER).find_map(|at| Some((node, lists[at as usize].first()?, at)));
+            if found.is_some() {
+                return found;
+            }
+            let oldest = self.earmarked[node].last()?;
+            self.end_earmark(Pfn(oldest.0 >> HUGE_ORDER << HUGE_ORDER));
+        }
+    }
+
+    fn pieces(&self, first: Pfn) -> impl Iterator<Item = Pfn> + use<> {
+        (0..LEAF_ENTRIES).step_by(1 << self.piece_order).map(move |offset| first + offset)
+    }
+
+    /// Allocates a huge page, if the `local` node has one without ending an earmark. A small page that
+    /// is near is worth more than a huge one that is not.
+    pub fn take_huge(&mut self, local: usize) -> Option<Pfn> {
+        let has_one =
+            self.lists[local][HUGE_ORDER as usize..].iter().any(|it| it.first().is_some());
+        has_one.then(|| self.take(HUGE_ORDER, local))?
+    }
+
+    /// Earmarks a free huge page, and returns its first frame. Half of free memory is left alone, so
+    /// that a sparse program cannot break up every large block.
+    pub fn earmark(&mut self, local: usize) -> Option<Pfn> {
+        let has_room = self.earmarked_pages + LEAF_ENTRIES <= self.free / 2;
+        let first = has_room.then(|| self.take_huge(local))??;
+        let (node, _) = self.nodes.zone_of(first);
+        for piece in self.pieces(first) {
+            self.descriptors[piece].set_state(State::Earmarked);
+            self.earmarked[node].push(&self.descriptors, piece);
+        }
+        self.free += LEAF_ENTRIES;
+        self.earmarked_pages += LEAF_ENTRIES;
+        Some(first)
+    }
+
+    /// Allocates the piece that starts at this frame, if it is still earmarked.
+    pub fn claim_earmarked(&mut self, piece: Pfn) -> Option<Pfn> {
+        (self.descriptors[piece].state() == State::Earmarked).then(|| {
+            self.descriptors[piece].set_state(State::Taken);
+            self.earmarked[self.nodes.zone_of(piece).0].remove(&self.descriptors, piece);
+            self.free -= 1 << self.piece_order;
+            self.earmarked_pages -= 1 << self.piece_order;
+            piece
+        })
+    }
+
+    /// Makes ordinary free blocks of whatever is still earmarked of the huge page at `first`.
+    #[cold]
+    pub fn end_earmark(&mut self, first: Pfn) {
+        for piece in self.pieces(first) {
+            if self.claim_earmarked(piece).is_some() {
+                self.give(piece, self.piece_order);
+            }
+        }
     }
 
     /// Frees a block, and merges it with its buddy for as long as that is free too.
@@ -100,7 +173,9 @@ impl Buddy {
 
     /// Yields every free block.
     pub fn free_blocks(&self) -> impl Iterator<Item = Range<Pfn>> {
-        self.lists.iter().flat_map(|lists| lists.iter().enumerate()).flat_map(|(order, list)| {
+        let ordinary = self.lists.iter().flat_map(|lists| (0..).zip(lists));
+        let earmarked = self.earmarked.iter().map(|list| (self.piece_order, list));
+        ordinary.chain(earmarked).flat_map(|(order, list)| {
             list.iter(&self.descriptors).map(move |first| first..first + (1 << order))
         })
     }

@@ -14,6 +14,8 @@ use pagoda_hal::Pfn;
 pub(crate) enum State {
     /// Heads a free block of this order in the buddy allocator.
     Free(u32),
+    /// Heads a free piece of a huge page that has been earmarked.
+    Earmarked,
     /// Allocated, and none of the following. An ordinary anonymous page is in this state.
     Taken,
     /// A page of an `Object`.
@@ -29,7 +31,8 @@ pub(crate) enum State {
 
 /// One frame's record, like Linux's `struct page`.
 pub(crate) struct Descriptor {
-    /// Handles to the frame. For a heap page, the blocks that it has handed out.
+    /// Handles to the frame. For a heap page, the blocks that it has handed out. For a directory, the
+    /// parts of it that have held a link.
     pub references: AtomicU32,
     state: AtomicU8,
     /// For a file's page: instruction caches have been told, and the kernel has not written since.
@@ -39,7 +42,7 @@ pub(crate) struct Descriptor {
     /// For a `SwapCopy`, which is on no list, its slot.
     pub(super) next: AtomicU32,
     previous: AtomicU32,
-    /// A leaf table's `Leaf`, or a heap page's first free block.
+    /// A leaf table's `Leaf`, the number of a directory's deposit, or a heap page's first free block.
     pub owner: AtomicPtr<()>,
 }
 
@@ -54,7 +57,8 @@ impl Descriptor {
             3 => State::SwapCopy,
             4 => State::ActiveTable,
             5 => State::InactiveTable,
-            free => State::Free(u32::from(free) - 6),
+            6 => State::Earmarked,
+            free => State::Free(u32::from(free) - 7),
         }
     }
 
@@ -68,7 +72,8 @@ impl Descriptor {
             State::SwapCopy => 3,
             State::ActiveTable => 4,
             State::InactiveTable => 5,
-            State::Free(order) => order as u8 + 6,
+            State::Earmarked => 6,
+            State::Free(order) => order as u8 + 7,
         };
         self.state.store(code, Relaxed);
     }

@@ -130,6 +130,13 @@ impl<M: Machine> Frame<M> {
         self.references() == 1 && self.is_swappable()
     }
 
+    /// True for an anonymous page with no other reference and no copy in swap, so that nobody can come
+    /// by another reference either.
+    #[inline]
+    pub(crate) fn is_sole_reference(&self) -> bool {
+        self.references() == 1 && self.descriptor().state() == State::Taken
+    }
+
     /// Returns true for an anonymous page with no other reference, which may then be written in
     /// place. Its copy in swap, if any, is given up.
     #[inline(always)]

@@ -16,6 +16,7 @@ mod buddy;
 mod descriptor;
 mod handle;
 mod heap;
+mod huge;
 mod nodes;
 mod pressure;
 mod span;
@@ -38,9 +39,10 @@ pub(crate) use descriptor::{Descriptors, FrameList, State};
 pub use handle::{Block, Frame};
 pub(crate) use handle::{Run, Unfilled, split_block};
 pub use heap::Heap;
+pub(crate) use huge::{Earmark, HugeFrames};
 pub use nodes::Nodes;
-pub use pressure::Pressure;
 use pressure::Watermarks;
+pub use pressure::{Period, Pressure};
 pub use span::describable;
 
 const CACHED_SINGLES: usize = 64;
@@ -123,9 +125,9 @@ impl<M: Machine> Frames<M> {
         let descriptors = Descriptors { first, all };
         let rest =
             free.iter().map(|range| range.start + own * usize::from(range == largest)..range.end);
-        let buddy = Buddy::new(descriptors, nodes, rest, lent.clone());
-        let total = buddy.free + (lent.end - lent.start);
         let tuning = mechanisms::frame_tuning(settings);
+        let buddy = Buddy::new(descriptors, nodes, rest, lent.clone(), tuning.cached_block_order);
+        let total = buddy.free + (lent.end - lent.start);
         let watermarks = Watermarks::new(total, cpu_count, settings, tuning.plentiful_percent);
         watermarks.update(buddy.free);
         Self {
@@ -176,6 +178,11 @@ impl<M: Machine> Frames<M> {
     #[inline]
     pub fn pressure(&self) -> Pressure {
         self.watermarks.pressure()
+    }
+
+    /// Whether memory is scarce, and since when. It takes no lock.
+    pub fn period(&self) -> Period {
+        self.watermarks.period()
     }
 
     /// True while so much memory is free that some may be taken on speculation. It takes no lock.

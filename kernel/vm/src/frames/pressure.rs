@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! free frames ─┬─ plenty  above this, frames may be taken on speculation
+//!              ├─ ample   an evictor that needs a head start works between this and the next
 //!              ├─ high    the evictor rests above this
 //!              ├─ low     and is woken below this
 //!              ├─ min     programs get no more pages, but tables and stacks can still be had
@@ -9,7 +10,7 @@
 //! ```
 
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU8};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
 use pagoda_abi::settings::Setting;
 use pagoda_base::Settings;
@@ -17,8 +18,10 @@ use pagoda_base::Settings;
 /// The lowest watermark that free memory has fallen below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressure {
-    /// Free memory is above the high watermark.
+    /// Free memory is above every watermark.
     None,
+    /// Only an evictor with a head start is at work.
+    BelowAmple,
     /// The evictor keeps going, if it has started.
     BelowHigh,
     /// The evictor starts.
@@ -29,6 +32,18 @@ pub enum Pressure {
     Exhausted,
 }
 
+/// A stretch of time in which memory is either scarce or not. It becomes scarce at the low watermark,
+/// and stays so until it is above the high one. No two periods compare equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Period(pub u32);
+
+impl Period {
+    /// True if memory is scarce in this period.
+    pub fn is_scarce(self) -> bool {
+        self.0 % 2 == 1
+    }
+}
+
 /// The watermarks, in frames, and which of them free memory is below.
 pub(super) struct Watermarks {
     pub heap_reserve: usize,
@@ -36,6 +51,7 @@ pub(super) struct Watermarks {
     step: usize,
     plenty: usize,
     pressure: AtomicU8,
+    period: AtomicU32,
     is_plentiful: AtomicBool,
 }
 
@@ -57,6 +73,7 @@ impl Watermarks {
             step,
             plenty: heap_reserve + spare,
             pressure: AtomicU8::new(0),
+            period: AtomicU32::new(0),
             is_plentiful: AtomicBool::new(false),
         };
         this.update(total);
@@ -67,13 +84,29 @@ impl Watermarks {
     #[inline]
     pub fn update(&self, free: usize) {
         let crossed =
-            (0..4).filter(|marks| free <= self.heap_reserve + marks * self.step).count() as u8;
+            (0..5).filter(|marks| free <= self.heap_reserve + marks * self.step).count() as u8;
         if self.pressure.load(Relaxed) != crossed {
-            self.pressure.store(crossed, Relaxed);
+            self.change_pressure(crossed);
         }
         if self.is_plentiful() != (free > self.plenty) {
             self.is_plentiful.store(free > self.plenty, Relaxed);
         }
+    }
+
+    #[cold]
+    fn change_pressure(&self, crossed: u8) {
+        self.pressure.store(crossed, Relaxed);
+        let (period, pressure) = (self.period(), self.pressure());
+        let mark = if period.is_scarce() { Pressure::BelowHigh } else { Pressure::BelowLow };
+        if period.is_scarce() != (pressure >= mark) {
+            // If this fails, another CPU has begun the next period already.
+            _ = self.period.compare_exchange(period.0, period.0.wrapping_add(1), Relaxed, Relaxed);
+        }
+    }
+
+    /// The period at the last update.
+    pub fn period(&self) -> Period {
+        Period(self.period.load(Relaxed))
     }
 
     /// The pressure at the last update.
@@ -81,16 +114,38 @@ impl Watermarks {
     pub fn pressure(&self) -> Pressure {
         match self.pressure.load(Relaxed) {
             0 => Pressure::None,
-            1 => Pressure::BelowHigh,
-            2 => Pressure::BelowLow,
-            3 => Pressure::BelowMin,
+            1 => Pressure::BelowAmple,
+            2 => Pressure::BelowHigh,
+            3 => Pressure::BelowLow,
+            4 => Pressure::BelowMin,
             _ => Pressure::Exhausted,
         }
+    }
+
+    /// True if so many free frames are above *plenty*.
+    pub fn would_be_plentiful(&self, free: usize) -> bool {
+        free > self.plenty
     }
 
     /// True if free memory was above *plenty* at the last update.
     #[inline]
     pub fn is_plentiful(&self) -> bool {
         self.is_plentiful.load(Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scarcity_lasts_from_the_low_watermark_to_the_high_one() {
+        let marks = Watermarks::new(100_000, 1, &Settings::default(), 5);
+        let [low, high] = [2, 3].map(|steps| marks.heap_reserve + steps * marks.step);
+        let periods = [high, low + 1, low, low + 1, high, high + 1, low + 1, low].map(|free| {
+            marks.update(free);
+            marks.period().0
+        });
+        assert_eq!(periods, [0, 0, 1, 1, 1, 2, 2, 3]);
     }
 }

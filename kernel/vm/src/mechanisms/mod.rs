@@ -8,6 +8,8 @@
 //! | `zygote` | a zygote's descendants share TLB entries for its libraries | the same |
 //! | `dvmt` | a program translates its own addresses | Do-It-Yourself Virtual Memory Translation |
 //! | `reservations` | neighbouring pages get neighbouring frames | PTEMagnet |
+//! | `huge_pages` | one entry maps 2 MiB | the baseline of them all |
+//! | `userfault` | a program serves faults on its ordinary memory | Linux's counterpart to DVMT |
 //!
 //! The functions below are the *hooks*. The folders are private, so plain code can reach a mechanism
 //! in no other way. Each hook's comment ends with what it would do if there were no mechanisms, which
@@ -16,12 +18,15 @@
 //! A mechanism keeps its data in the structures of `state`, one for each plain structure.
 
 mod dvmt;
+mod huge_pages;
 mod lazy_eviction;
 mod lazy_shootdown;
 mod policy;
 mod reservations;
 mod shared_tables;
 mod state;
+mod user_paging;
+mod userfault;
 mod zygote;
 
 use pagoda_abi::counters::Counter;
@@ -36,6 +41,7 @@ use crate::table::{LinkedLeaf, LockedLeaf};
 use crate::tlb::{Context, Invalidation};
 use crate::{Eviction, Machine, Mapping, Object, Placement, Result, Space, Vm};
 pub use dvmt::{FrameMarks, MissingThread, PendingMiss, PoolFacts, Region, Token};
+pub use huge_pages::HugeAdvice;
 pub use lazy_shootdown::EpochFacts;
 pub use policy::Policy;
 pub use reservations::ReservationFacts;
@@ -44,6 +50,7 @@ pub(crate) use state::{
     TableState,
 };
 pub use state::{HeldPages, MappingState, Pager};
+pub use userfault::{Watch, WatchModes, WatchedFault};
 
 // ── Edits. The address space's lock is held alone. ──
 
@@ -88,8 +95,9 @@ pub(crate) fn after_flush<M: Machine>(layout: &mut Layout<M>, scope: Scope) {
 
 /// Follows an edit, once for each of its ranges. Plain: nothing.
 #[inline(always)]
-pub(crate) fn after_edit<M: Machine>(space: &Space<M>, scope: Scope) {
+pub(crate) fn after_edit<M: Machine>(space: &Space<M>, layout: &Layout<M>, scope: Scope) {
     reservations::after_edit(space, scope);
+    huge_pages::after_edit(space, layout, scope);
 }
 
 // ── Choosing addresses. The address space's lock is held alone. ──
@@ -123,7 +131,13 @@ pub(crate) fn place_mapping<M: Machine>(
     found: VirtRange,
     mapping: &Mapping<M>,
 ) -> VirtRange {
-    zygote::place_library(layout, placement, found, mapping).unwrap_or(found)
+    let aligned = || {
+        huge_pages::align(layout, found, mapping)
+            .or_else(|| shared_tables::align(layout, found, mapping))
+    };
+    zygote::place_library(layout, placement, found, mapping)
+        .or_else(|| (placement == Placement::Anywhere).then(aligned)?)
+        .unwrap_or(found)
 }
 
 // ── Faults. The address space's lock is shared. ──
@@ -132,6 +146,14 @@ pub(crate) fn place_mapping<M: Machine>(
 #[inline(always)]
 pub(crate) fn before_fault<M: Machine>(fault: &Fault<M>) {
     lazy_shootdown::await_discard(fault.layout, fault.range);
+}
+
+/// Precedes a fault whose mapping covers its whole leaf table, which may not exist yet. Returns true
+/// if it has served the fault. Plain: false.
+#[inline(always)]
+pub(crate) fn serve_whole_table<M: Machine>(fault: &Fault<M>) -> Result<bool> {
+    shared_tables::link_table(fault)?;
+    Ok(huge_pages::serve_fault(fault))
 }
 
 /// True if the fault may go ahead under this table. If not, it starts again after an edit with
@@ -143,6 +165,15 @@ pub(crate) fn admit_fault<M: Machine>(
     table: &LockedLeaf<M>,
 ) -> bool {
     shared_tables::admit_fault(fault, leaf, table)
+}
+
+/// Returns who is to hear of a fault in place of its being served. Plain: nobody.
+#[inline(always)]
+pub(crate) fn intercept_fault<M: Machine>(
+    fault: &Fault<M>,
+    table: &LockedLeaf<M>,
+) -> Option<WatchedFault> {
+    userfault::intercept(fault, table)
 }
 
 /// Serves a fault in a pager's mapping, or returns false if the pager's owner must be asked.
@@ -164,7 +195,19 @@ pub(crate) fn choose_frame<M: Machine>(
     fault: &Fault<M>,
     table: &LockedLeaf<M>,
 ) -> Option<Unfilled<M>> {
-    reservations::choose_frame(fault, table)
+    reservations::choose_frame(fault, table, |group| huge_pages::claim_group(fault, table, group))
+}
+
+/// True if a read of shared memory may make its entry writable. Plain: true.
+#[inline]
+pub(crate) fn may_fill_writable<M: Machine>(fault: &Fault<M>, table: &LockedLeaf<M>) -> bool {
+    shared_tables::may_fill_writable(fault, table)
+}
+
+/// True if a private page may be made writable ahead of a write fault on it. Plain: true.
+#[inline]
+pub(crate) fn may_be_writable<M: Machine>(table: &LockedLeaf<M>, page: VirtAddr) -> bool {
+    !userfault::is_protected(table, page)
 }
 
 /// More flags for an entry that maps one of a file's own pages. Plain: none.
@@ -178,6 +221,7 @@ pub(crate) fn file_entry_flags<M: Machine>(mapping: &Mapping<M>) -> PageFlags {
 pub(crate) fn after_fill<M: Machine>(fault: &Fault<M>, table: &mut LockedLeaf<M>, filled: Filled) {
     if filled == Filled::EmptyEntry {
         shared_tables::count_fill(fault, table);
+        userfault::after_fill(fault, table);
     }
 }
 
@@ -185,6 +229,7 @@ pub(crate) fn after_fill<M: Machine>(fault: &Fault<M>, table: &mut LockedLeaf<M>
 #[inline(always)]
 pub(crate) fn after_fault<M: Machine>(fault: &Fault<M>, leaf: &LinkedLeaf<M>) {
     zygote::fill_original(fault, leaf);
+    huge_pages::after_fault(fault, leaf);
 }
 
 // ── `fork`. The parent's lock is held alone, and nobody else knows of the child. ──
@@ -206,6 +251,32 @@ pub(crate) fn inherit_table<M: Machine>(
     invalidation: &mut Invalidation<M>,
 ) -> Result<bool> {
     shared_tables::share_with_child(parent, leaf, child, stack, invalidation)
+}
+
+/// Precedes the copying of entries to a new table, by `fork` or anything else. Plain: nothing.
+#[inline]
+pub(crate) fn before_copy<M: Machine>(copy: &mut LockedLeaf<M>, source: &LockedLeaf<M>) {
+    after_move(copy, before_move(source));
+}
+
+/// What the mechanisms want carried from one table to another along with a page.
+#[derive(Clone, Copy)]
+pub(crate) struct PageNotes {
+    is_suspect: bool,
+}
+
+/// Precedes the taking of a page from its table, by `mremap`. Plain: there is nothing to carry.
+#[inline]
+pub(crate) fn before_move<M: Machine>(source: &LockedLeaf<M>) -> PageNotes {
+    PageNotes { is_suspect: huge_pages::is_suspect(source) }
+}
+
+/// Follows its arrival in another table. Plain: nothing.
+#[inline]
+pub(crate) fn after_move<M: Machine>(landing: &mut LockedLeaf<M>, notes: PageNotes) {
+    if notes.is_suspect {
+        huge_pages::suspect(landing);
+    }
 }
 
 /// Follows the copying, of which [`inherit_table`] took so many tables. Plain: nothing.
@@ -263,12 +334,20 @@ pub(crate) fn after_cut<M: Machine>(object: &Object<M>) {
 // ── Eviction. No lock is held, but for a table's where one is passed. ──
 
 /// Evicts one batch of any kind of page. Plain: an `ordinary` one.
+///
+/// The untouched parts of huge pages go first, since they need no write.
 pub(crate) fn evict<M: Machine>(
     ordinary: &mut OrdinaryEvictor<M>,
     state: &mut EvictorState,
     urgent: bool,
     clock: fn() -> u64,
 ) -> Eviction {
+    while let Some(pages) = huge_pages::shrink_some::<M>() {
+        if pages > 0 {
+            return Eviction::Evicted(pages);
+        }
+        M::preempt();
+    }
     state.dvmt.evict::<M>(urgent, clock, || ordinary.evict(urgent))
 }
 
@@ -283,9 +362,15 @@ pub(crate) fn after_deactivate<M: Machine>(table: &mut LockedLeaf<M>) {
     lazy_eviction::after_deactivate(table);
 }
 
-/// True if eviction should wait for the CPUs that lag, and not interrupt them. Plain: false.
-pub(crate) fn eviction_can_wait<M: Machine>(urgent: bool) -> bool {
-    lazy_eviction::can_wait::<M>(urgent)
+/// True if background eviction is to start and stop one watermark early. Plain: false.
+pub(crate) fn eviction_has_head_start<M: Machine>() -> bool {
+    lazy_eviction::has_head_start::<M>()
+}
+
+/// Returns what counts the interrupts that background eviction sends to CPUs that lag, or `None` if it
+/// should wait for them. Plain: `ipi_swap`.
+pub(crate) fn background_eviction_interrupts<M: Machine>() -> Option<Counter> {
+    lazy_eviction::background_interrupts::<M>()
 }
 
 /// Precedes the exchange of some of an object's pages for swap slots. No table maps them, and it removes
@@ -309,7 +394,14 @@ pub(crate) fn frame_tuning(settings: &Settings) -> FrameTuning {
 /// Frees all that can be freed without swapping, since an allocation has failed. Plain: nothing.
 pub(crate) fn release_held<M: Machine>(vm: &Vm<M>) {
     vm.mechanisms.epochs.drain(Counter::IpiLowMemory);
-    vm.mechanisms.reservations.dissolve_while(|| true);
+    reservations::dissolve_while::<M>(|| true);
+    release_more::<M>();
+}
+
+/// Takes one short step of freeing what takes too long to free at once. Returns false if there was
+/// none to take. Plain: false.
+pub(crate) fn release_more<M: Machine>() -> bool {
+    huge_pages::shrink_some::<M>().is_some()
 }
 
 /// True if [`release_spare_frames`] could free something. It takes no lock. Plain: false.
@@ -318,8 +410,8 @@ pub(crate) fn holds_spare_frames<M: Machine>() -> bool {
 }
 
 /// Frees frames that were taken on speculation, until free memory is plentiful. Plain: nothing.
-pub(crate) fn release_spare_frames<M: Machine>(vm: &Vm<M>) {
-    vm.mechanisms.reservations.dissolve_while(|| !M::frames().is_plentiful());
+pub(crate) fn release_spare_frames<M: Machine>() {
+    reservations::dissolve_while::<M>(|| !M::frames().is_plentiful());
 }
 
 /// Counts what [`release_held`] would free. Plain: nothing.

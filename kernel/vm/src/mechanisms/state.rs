@@ -5,20 +5,28 @@
 //! more.
 
 use alloc::sync::Arc;
+use core::cell::Cell;
+use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use pagoda_base::sync::Lock;
 
 use super::dvmt::{EvictionBalance, FrameIds, Pools, Region};
+use super::huge_pages::{HugeAdvice, Suspect, Suspects};
 use super::lazy_shootdown::{Epochs, Quarantine};
-use super::reservations::{Registry, Reservations};
+use super::reservations::{AllReservations, Reservations};
+use super::shared_tables::{Joinable, Listing};
+use super::userfault::{Protected, Watch};
 use super::zygote::{GlobalEntries, GroupNumbers, Lineage, SwitchFacts, ZygoteRole};
+use crate::frames::Earmark;
+use crate::registry::Registry;
 use crate::{Machine, Result};
 
 /// In the machine's one `Vm`.
 pub(crate) struct MachineState<M: Machine> {
     pub(super) epochs: Epochs<M>,
-    pub(super) reservations: Registry<M>,
+    pub(super) reservations: AllReservations<M>,
+    pub(super) suspects: Suspects<M>,
     pub(super) frame_ids: FrameIds<M>,
     pub(super) pools: Pools<M>,
     pub(super) zygote_groups: GroupNumbers,
@@ -30,6 +38,7 @@ impl<M: Machine> MachineState<M> {
         Ok(Self {
             epochs: Epochs::new(cpu_count)?,
             reservations: Registry::new(),
+            suspects: Registry::new(),
             frame_ids: FrameIds::new()?,
             pools: Pools::new(),
             zygote_groups: GroupNumbers::default(),
@@ -52,8 +61,9 @@ pub(crate) struct EvictorState {
 /// In each `Space`, outside its lock.
 pub(crate) struct SpaceState<M: Machine> {
     pub(super) reservations: Arc<Reservations<M>>,
-    /// True if it has ever mapped a DVMT region.
-    pub(super) has_regions: AtomicBool,
+    /// True if it has ever mapped a DVMT region, or had a mapping watched.
+    pub(super) is_paged_by_user: AtomicBool,
+    pub(super) refuses_huge_pages: AtomicBool,
     /// The bits of its `Policy`.
     pub(super) policy: AtomicUsize,
 }
@@ -63,7 +73,8 @@ impl<M: Machine> SpaceState<M> {
     pub fn new(id: u64, parent: Option<&Self>) -> Self {
         Self {
             reservations: Reservations::new(id, parent.map(|parent| &parent.reservations)),
-            has_regions: AtomicBool::new(false),
+            is_paged_by_user: AtomicBool::new(false),
+            refuses_huge_pages: parent.is_some_and(|it| it.refuses_huge_pages.load(Relaxed)).into(),
             policy: AtomicUsize::new(parent.map_or(0, |parent| parent.policy().bits())),
         }
     }
@@ -97,32 +108,64 @@ impl ContextState {
 /// In each leaf table's descriptor, under its lock.
 pub(crate) struct TableState<M: Machine> {
     pub(super) lineage: Lineage<M>,
+    pub(super) listing: Option<Listing<M>>,
+    /// The huge page that its reservations come from. A fault takes it out while it claims a piece.
+    pub(super) earmark: Cell<Option<Earmark<M>>>,
+    pub(super) suspect: Option<Suspect<M>>,
+    pub(super) protected: Protected,
 }
 
 impl<M: Machine> TableState<M> {
     /// The state of an empty table.
     pub const fn new() -> Self {
-        Self { lineage: Lineage::None }
+        Self {
+            lineage: Lineage::None,
+            listing: None,
+            earmark: Cell::new(None),
+            suspect: None,
+            protected: None,
+        }
     }
 }
 
-/// In each `Mapping`. Two neighbours merge only if this is equal, and a mapping that moves loses it.
+/// In each `Mapping`. Two neighbours merge only if this is equal.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct MappingState {
     /// True for the code that a zygote's group shares TLB entries for.
     pub(super) global: bool,
+    pub(super) huge: HugeAdvice,
+    pub(super) watch: Option<Watch>,
+}
+
+impl MappingState {
+    /// What the addresses get that a mapping grows by.
+    pub(crate) fn extended(self) -> Self {
+        Self { global: false, ..self }
+    }
+
+    /// What a mapping keeps when it moves.
+    pub(crate) fn moved(self) -> Self {
+        Self { global: false, watch: None, ..self }
+    }
+
+    /// What a child of `fork` gets.
+    #[inline]
+    pub(crate) fn inherited(self) -> Self {
+        Self { watch: None, ..self }
+    }
 }
 
 /// In each `Object`.
 pub(crate) struct ObjectState<M: Machine> {
     /// True if it has ever been a zygote's library, and so may have global entries.
     pub(super) was_global: Lock<M, bool>,
+    pub(super) joinable: Joinable<M>,
 }
 
 impl<M: Machine> ObjectState<M> {
     /// The state of an object that nothing has mapped.
     pub fn new() -> Self {
-        Self { was_global: Lock::new(false) }
+        Self { was_global: Lock::new(false), joinable: Registry::new() }
     }
 }
 

@@ -10,6 +10,10 @@ use crate::mechanisms::{self, EvictorState};
 use crate::object::ClockHand;
 use crate::{Machine, Space};
 
+/// How often in a row the evictor waits for the CPUs' ticks before it gives up on the tables. Each
+/// wait brings half of the tables within reach, so this is twice round.
+const MAX_WAITS: u8 = 4;
+
 /// What came of one step of eviction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Eviction {
@@ -41,6 +45,8 @@ pub(crate) struct OrdinaryEvictor<M> {
     hand: ClockHand,
     /// How far the hand is behind, in pages times the machine's frames.
     hand_credit: u64,
+    /// How many of the last attempts on the tables, in a row, had to wait.
+    waits: u8,
     machine: PhantomData<M>,
 }
 
@@ -52,15 +58,22 @@ impl<M: Machine> OrdinaryEvictor<M> {
     pub fn evict(&mut self, urgent: bool) -> Eviction {
         let (frames, pages) =
             (M::frames().total() as u64, attached::<M>().objects.resident_pages() as u64);
-        self.hand_credit += 2 * MAX_TRANSFER as u64 * pages;
+        if self.waits == 0 {
+            self.hand_credit += 2 * MAX_TRANSFER as u64 * pages;
+        }
         if self.hand_credit >= MAX_TRANSFER as u64 * frames {
             let budget = core::mem::take(&mut self.hand_credit) / frames;
             if let evicted @ Eviction::Evicted(_) = self.evict_from_objects(budget as usize) {
                 return evicted;
             }
         }
+        let waits = core::mem::take(&mut self.waits);
         match mechanisms::evict_mapped::<M>(&mut self.sole, urgent) {
-            Eviction::Stuck => self.evict_from_objects(usize::MAX),
+            Eviction::Waiting if waits < MAX_WAITS => {
+                self.waits = waits + 1;
+                Eviction::Waiting
+            }
+            Eviction::Waiting | Eviction::Stuck => self.evict_from_objects(usize::MAX),
             outcome => outcome,
         }
     }
@@ -78,7 +91,8 @@ impl<M: Machine> Evictor<M> {
     /// Returns the evictor of a device that has just been attached.
     pub(super) fn new() -> Self {
         let (sole, hand) = (SoleEvictor(()), ClockHand::default());
-        let ordinary = OrdinaryEvictor { sole, hand, hand_credit: 0, machine: PhantomData };
+        let ordinary =
+            OrdinaryEvictor { sole, hand, hand_credit: 0, waits: 0, machine: PhantomData };
         Self { ordinary, mechanisms: EvictorState::default() }
     }
 

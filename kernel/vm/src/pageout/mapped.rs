@@ -37,8 +37,10 @@ pub(crate) fn evict_tables<M: Machine>(
     policy: &mut impl Replacement<M>,
     urgent: bool,
 ) -> Eviction {
-    let cause = if urgent { Counter::IpiDirectReclaim } else { Counter::IpiSwap };
-    let interrupt = (!mechanisms::eviction_can_wait::<M>(urgent)).then_some(cause);
+    let interrupt = match urgent {
+        true => Some(Counter::IpiDirectReclaim),
+        false => mechanisms::background_eviction_interrupts::<M>(),
+    };
     // Twice round, since the first visit to a table may only find that its pages have been used.
     for _ in 0..2 * attached::<M>().tables.total() {
         let Some(table) = policy.next_table(sole) else { break };

@@ -14,7 +14,7 @@ use pagoda_hal::{PAGE_SIZE, PageFlags, Pte, Rights, SwapSlot, VirtAddr, VirtRang
 use super::{IoError, MAX_TRANSFER, Slot, SlotRun, attached, fetch};
 use crate::space::with_implied_read;
 use crate::table::{LockedLeaf, Page};
-use crate::{Frame, Machine, Result, Space};
+use crate::{Frame, Machine, Result, Space, mechanisms};
 
 /// The longest step, in pages, that read-ahead follows.
 const MAX_STRIDE: usize = 8;
@@ -52,7 +52,7 @@ impl<M: Machine> Space<M> {
             };
             let stays_a_copy = were_cached || keep_slot(&frame, slot, write, at == page);
             let mut rights = with_implied_read(mapping.rights);
-            if stays_a_copy || table.is_shared() {
+            if stays_a_copy || table.is_shared() || !mechanisms::may_be_writable(&table, at) {
                 rights -= Rights::WRITE;
             }
             let mut contents = Page::new(frame, rights);

@@ -277,9 +277,9 @@ impl<'a, M: Machine> Edit<'a, M> {
             mechanisms::after_flush(layout, scope);
         }
         change(&mut layout.mappings);
-        mechanisms::after_edit(space, scope);
+        mechanisms::after_edit(space, layout, scope);
         if let Some(scope) = second_scope {
-            mechanisms::after_edit(space, scope);
+            mechanisms::after_edit(space, layout, scope);
         }
     }
 }

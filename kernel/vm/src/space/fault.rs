@@ -17,11 +17,11 @@ use alloc::sync::Arc;
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
 use pagoda_abi::trace::Event;
-use pagoda_hal::{PAGE_SIZE, PageFault, PageFlags, Pte, Rights, VirtAddr, VirtRange};
+use pagoda_hal::{LEAF_SPAN, PAGE_SIZE, PageFault, PageFlags, Pte, Rights, VirtAddr, VirtRange};
 
 use super::{Intent, Layout, with_implied_read};
 use crate::frames::Unfilled;
-use crate::mechanisms::{self, Pager};
+use crate::mechanisms::{self, Pager, WatchedFault};
 use crate::object::PageToMap;
 use crate::table::{LockedLeaf, Page, leaf_span};
 use crate::tlb::Invalidation;
@@ -39,6 +39,8 @@ pub enum FaultError<M: Machine> {
     OutOfMemory,
     /// Only the mapping's pager knows what belongs there. Ask it, and then try the access again.
     Miss(Pager<M>),
+    /// A program has asked to hear of this fault. Tell it, wait for it, and then try the access again.
+    Watched(WatchedFault),
 }
 
 impl<M: Machine> core::fmt::Debug for FaultError<M> {
@@ -49,6 +51,7 @@ impl<M: Machine> core::fmt::Debug for FaultError<M> {
             Self::Bus => "Bus",
             Self::OutOfMemory => "OutOfMemory",
             Self::Miss(_) => "Miss",
+            Self::Watched(_) => "Watched",
         })
     }
 }
@@ -120,11 +123,17 @@ impl<M: Machine> Space<M> {
         let (range, write) = (range.intersection(leaf_span(page)), access == Rights::WRITE);
         let fault = Fault { space: self, layout: &layout, mapping, range, page, write };
         mechanisms::before_fault(&fault);
+        if range.len() == LEAF_SPAN && mechanisms::serve_whole_table(&fault)? {
+            return Ok(Progress::Served);
+        }
 
         let leaf = layout.tree.leaf_or_create(page)?;
         let mut table = leaf.table.lock();
         if !mechanisms::admit_fault(&fault, &leaf, &table) {
             return Ok(Progress::NeedsEdit);
+        }
+        if let Some(watched) = mechanisms::intercept_fault(&fault, &table) {
+            return Ok(Progress::Refused(FaultError::Watched(watched)));
         }
         let progress = fault.serve(&mut table, access);
         if mapping.locked {
@@ -276,8 +285,7 @@ impl<M: Machine> Fault<'_, M> {
         // A page of a file that keeps a modification time becomes writable only by a write fault,
         // as a private page does, so that the time can be noted.
         let shared = self.mapping.is_shared() && self.mapping.timed_object().is_none();
-        // A table that other address spaces link too is only ever filled read-only (S2).
-        let writable = self.write || shared && !table.is_shared();
+        let writable = self.write || shared && mechanisms::may_fill_writable(self, table);
         let rights = if writable { self.rights() } else { self.rights() - Rights::WRITE };
         let mut flags = mechanisms::file_entry_flags(self.mapping);
         flags.set(PageFlags::SHARED, shared);

@@ -64,8 +64,10 @@ impl<M: Machine> Layout<M> {
         for (range, mapping) in self.mappings.within(user_range::<M>()) {
             if mapping.on_fork == OnFork::Omit {
                 child.mappings.remove(range.start);
-            } else if mapping.locked {
-                child.mappings.modify(range, |mapping| mapping.locked = false);
+            } else if mapping.locked || mapping.mechanisms != mapping.mechanisms.inherited() {
+                child.mappings.modify(range, |mapping| {
+                    (mapping.locked, mapping.mechanisms) = (false, mapping.mechanisms.inherited());
+                });
             }
             for leaf in self.tree.leaves(VirtRange { start: range.start.max(done_to), ..range }) {
                 if mechanisms::inherit_table(self, &leaf, child, stack, invalidation)? {

@@ -130,7 +130,7 @@ impl<M: Machine> Layout<M> {
 
     /// Finds the highest `len` free bytes. It avoids the addresses that mechanisms would rather
     /// keep, but takes those too before it fails.
-    fn search(&self, len: usize) -> Result<VirtRange> {
+    pub(super) fn search(&self, len: usize) -> Result<VirtRange> {
         let (kept, top) = (mechanisms::kept_area::<M>(), FormatOf::<M>::USER_END - self.stack_area);
         let everywhere = VirtRange { start: LOWEST_ADDRESS, end: top };
         self.search_within(VirtRange { start: kept.end.min(top), ..everywhere }, len)

@@ -157,7 +157,7 @@ impl<M: Machine> Space<M> {
 }
 
 /// Returns [`Error::Invalid`] unless `range` is one or more whole pages of user memory.
-fn check_range<M: Machine>(range: VirtRange) -> Result<()> {
+pub(crate) fn check_range<M: Machine>(range: VirtRange) -> Result<()> {
     let aligned = (range.start.0 | range.end.0).is_multiple_of(PAGE_SIZE);
     if aligned && !range.is_empty() && user_range::<M>().covers(range) {
         Ok(())

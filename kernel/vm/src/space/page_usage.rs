@@ -30,6 +30,8 @@ pub struct PageUsage {
     pub referenced: usize,
     /// In memory, and not a page of an object.
     pub anonymous: usize,
+    /// Anonymous, and part of a huge page.
+    pub huge: usize,
     /// Private pages on the swap device.
     pub swapped: usize,
     /// This address space's share of the pages in memory, in [`PARTS`] of a page.
@@ -78,7 +80,9 @@ impl<M: Machine> Space<M> {
         for leaf in layout.tree.paced_leaves(range) {
             let table = leaf.table.lock();
             let sharers = table.sharers().len();
-            for page in table.used(range.intersection(table.span())) {
+            let part = range.intersection(table.span());
+            usage.huge += if table.is_huge() { part.page_count() } else { 0 };
+            for page in table.used(part) {
                 let Pte::Page { flags, .. } = table.get(page) else {
                     usage.swapped += 1;
                     continue;

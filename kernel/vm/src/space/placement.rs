@@ -1,6 +1,6 @@
 //! The rarer ways of choosing addresses: within given bounds, and clear of a mapping that grows.
 
-use pagoda_hal::{VirtAddr, VirtRange};
+use pagoda_hal::{LEAF_SPAN, PAGE_SIZE, VirtAddr, VirtRange};
 
 use super::Layout;
 use crate::{Machine, Role, Space, mechanisms};
@@ -26,6 +26,19 @@ impl<M: Machine> Space<M> {
 }
 
 impl<M: Machine> Layout<M> {
+    /// Finds as many free bytes as the address search has `found`, starting at a leaf table's first
+    /// page.
+    pub fn aligned_to_tables(&self, found: VirtRange) -> Option<VirtRange> {
+        let just_below = VirtRange::new(found.start.align_down(LEAF_SPAN), found.len());
+        let is_usable = just_below.start >= super::LOWEST_ADDRESS
+            && self.search_within(just_below, found.len()).is_some();
+        if is_usable {
+            return Some(just_below);
+        }
+        let roomy = self.search(found.len() + LEAF_SPAN - PAGE_SIZE).ok()?;
+        Some(VirtRange::new(VirtAddr(roomy.start.0.next_multiple_of(LEAF_SPAN)), found.len()))
+    }
+
     /// The guard gap that the free `range` reaches into, if there is one.
     #[inline]
     pub(super) fn guard_gap_at(&self, range: VirtRange) -> Option<VirtRange> {

@@ -4,9 +4,8 @@
 use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
 
 use super::{Intent, Layout, LockedSpace, check_range};
-use crate::mechanisms::MappingState;
 use crate::tlb::Invalidation;
-use crate::{Error, Machine, Mapping, Placement, Result, Space};
+use crate::{Error, Machine, Mapping, Placement, Result, Space, mechanisms};
 
 /// Whether a mapping may move in order to be resized.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +83,8 @@ impl<M: Machine> LockedSpace<'_, M> {
                     return Ok(old.start);
                 }
                 Err(_) if relocation == Relocation::IfNeeded => {
-                    self.place(Placement::Anywhere, new_len)?
+                    let found = self.place(Placement::Anywhere, new_len)?;
+                    mechanisms::place_mapping(self, Placement::Anywhere, found, &mapping)
                 }
                 Err(_) => return Err(Error::NoAddresses),
             },
@@ -103,7 +103,8 @@ impl<M: Machine> LockedSpace<'_, M> {
         if new.overlaps(old) {
             return Err(Error::Invalid);
         }
-        let mapping = mapping.moved(old.start, new.start);
+        let mechanisms = mapping.mechanisms.moved();
+        let mapping = Mapping { mechanisms, ..mapping }.moved(old.start, new.start);
         let kept = VirtRange::new(old.start, old.len().min(new.len()));
         self.mappings.check_room(3)?;
         let unmapped = if source == Source::Goes { old } else { VirtRange::default() };
@@ -135,14 +136,13 @@ impl<M: Machine> LockedSpace<'_, M> {
 }
 
 impl<M: Machine> Layout<M> {
-    /// Returns a copy of the one mapping over `range`, without what mechanisms have noted about it:
-    /// that holds for its present addresses alone.
+    /// Returns a copy of the one mapping over `range`, for other addresses to be given.
     fn movable_mapping(&self, range: VirtRange) -> Result<Mapping<M>> {
         match self.mappings.get(range.start).filter(|(whole, _)| whole.covers(range)) {
             None => Err(Error::Unmapped),
             Some((_, mapping)) if mapping.has_pager() => Err(Error::Invalid),
             Some((_, mapping)) => {
-                Ok(Mapping { mechanisms: MappingState::default(), ..mapping.clone() })
+                Ok(Mapping { mechanisms: mapping.mechanisms.extended(), ..mapping.clone() })
             }
         }
     }
@@ -190,6 +190,7 @@ impl<M: Machine> Layout<M> {
                 }
                 // The invalidation keeps a reference too, since the old address is still cached.
                 table.remove(page, invalidation);
+                let notes = mechanisms::before_move(&table);
                 drop(table);
 
                 let page = to + (page - from.start);
@@ -198,6 +199,7 @@ impl<M: Machine> Layout<M> {
                 if mapping.object_page(page).is_none_or(|(object, index)| object.holds(index)) {
                     contents.into_iter().for_each(|contents| table.fill(page, contents));
                     swapped.into_iter().for_each(|slot| table.fill_swapped(page, slot));
+                    mechanisms::after_move(&mut table, notes);
                 }
             }
         }

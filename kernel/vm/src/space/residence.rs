@@ -101,7 +101,9 @@ impl<M: Machine> Space<M> {
         let leaf = layout.mappings.get(address).and_then(|_| layout.tree.leaf(address))?;
         let mut table = leaf.table.lock();
         let Pte::Page { rights, .. } = table.get(address) else { return None };
-        if table.is_shared() || !rights.contains(Rights::WRITE) {
+        let must_copy =
+            table.is_shared() && table.with_frame(address, Frame::is_file_page) != Some(true);
+        if must_copy || !rights.contains(Rights::WRITE) {
             return None;
         }
         // The evictor may be writing the old bytes out, and the accessed bit is what stops it (L8).

@@ -26,24 +26,20 @@ impl<M: Machine> LockedSpace<'_, M> {
         let Some((part, mapping)) = first.map(|(part, it)| (part, it.clone())) else {
             return Ok(None);
         };
-        let mut edit = self.edit(part, Intent::Protect)?;
-        let mut written = false;
-        edit.for_each_table(|table, invalidation| {
-            let is_writable = |page| match table.get(page) {
-                Pte::Page { rights, .. } => rights.contains(Rights::WRITE),
-                _ => false,
-            };
-            if part.intersection(table.span()).pages().any(is_writable) {
-                written = true;
-                table.protect(
-                    part,
-                    with_implied_read(mapping.rights) - Rights::WRITE,
-                    invalidation,
-                );
-            }
+        // This comes before the edit, whose gates may put a read-only copy in a shared table's place.
+        let has_writable_page = self.tree.paced_leaves(part).any(|leaf| {
+            let table = leaf.table.lock();
+            table.used(part.intersection(table.span())).any(|page| {
+                matches!(table.get(page), Pte::Page { rights, .. } if rights.contains(Rights::WRITE))
+            })
         });
-        edit.commit(|_| {});
-        mapping.timed_object().filter(|_| written).inspect(|object| object.note_store());
+        if has_writable_page {
+            let read_only = with_implied_read(mapping.rights) - Rights::WRITE;
+            let mut edit = self.edit(part, Intent::Protect)?;
+            edit.for_each_table(|table, invalidation| table.protect(part, read_only, invalidation));
+            edit.commit(|_| {});
+            mapping.timed_object().inspect(|object| object.note_store());
+        }
         Ok(Some(VirtRange { start: part.end, end: range.end }).filter(|rest| !rest.is_empty()))
     }
 }

@@ -44,7 +44,7 @@ impl<M: Machine> Space<M> {
 }
 
 impl<M: Machine> Layout<M> {
-    /// If an unmap takes the last mapping under a single leaf table, makes that table the spare, and
+    /// If a small unmap takes the last mapping under a leaf table, makes that table the spare, and
     /// frees the previous spare. Returns the addresses whose tables the unmap may still unlink.
     pub(super) fn keep_spare_table(
         &mut self,
@@ -54,7 +54,8 @@ impl<M: Machine> Layout<M> {
         let span = leaf_span(scope.range.start);
         let is_private =
             || self.tree.leaf(span.start).is_some_and(|leaf| !leaf.table.lock().is_shared());
-        if !(scope.vacant.covers(span) && span.covers(scope.range) && is_private()) {
+        let is_small = span.covers(scope.range) && span != scope.range;
+        if !(scope.vacant.covers(span) && is_small && is_private()) {
             return scope.vacant;
         }
         if let Some(old) = self.spare_table.replace(span)

@@ -54,9 +54,13 @@ impl<M: Machine> LockedLeaf<'_, M> {
         state.aging.candidates = state.aging.candidates.without(state.locked);
     }
 
+    /// True if no page may be taken from the table: a sharer is never swapped, or is a child that `fork`
+    /// is still building, whose parent can write to those frames through entries that it has cached.
+    pub(super) fn must_keep_pages(&self) -> bool {
+        self.sharers().any(|it| it.being_forked.load(Acquire) || it.unevictable.load(Acquire))
+    }
+
     /// Makes a candidate of every page that may be swapped, by clearing its accessed bit.
-    /// A table of a child that `fork` is still building is left alone: the parent can write to
-    /// those frames through entries that it has cached.
     pub fn deactivate(&mut self, sole: &mut SoleEvictor) {
         self.deactivate_range(sole, self.span());
     }
@@ -64,10 +68,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
     /// [`LockedLeaf::deactivate`] for the pages of `range`. No other page stays a candidate.
     pub fn deactivate_range(&mut self, _: &mut SoleEvictor, range: VirtRange) {
         self.state.aging = Aging::default();
-        if self
-            .sharers()
-            .any(|sharer| sharer.being_forked.load(Acquire) || sharer.unevictable.load(Acquire))
-        {
+        if self.must_keep_pages() {
             return;
         }
         // Unmapping a file's page frees nothing, unless its object can then swap it out or drop it.

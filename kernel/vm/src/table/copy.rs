@@ -11,7 +11,7 @@ use super::LockedLeaf;
 use super::entries::EntrySet;
 use crate::pageout::Slot;
 use crate::tlb::Invalidation;
-use crate::{FormatOf, Frame, Machine, Result};
+use crate::{FormatOf, Frame, Machine, Result, mechanisms};
 
 impl<M: Machine> LockedLeaf<'_, M> {
     /// Makes the page at `index`, whose entry was last seen as `word`, copy-on-write, unless it is
@@ -32,8 +32,17 @@ impl<M: Machine> LockedLeaf<'_, M> {
 
     /// Makes every private page copy-on-write.
     pub fn write_protect(&mut self, invalidation: &mut Invalidation<M>) {
+        self.write_protect_huge();
         self.state.used.for_each(|index| _ = self.write_protect_entry(index, self.word_at(index)));
         invalidation.add_pages(self.leaf.span);
+    }
+
+    /// Keeps a huge entry in step with the entries of `range`, which are about to be write-protected.
+    #[inline]
+    fn ready_huge_page_for_copy(&mut self, range: VirtRange) {
+        if self.is_huge() {
+            if range == self.span() { self.write_protect_huge() } else { self.split() }
+        }
     }
 
     /// True if [`LockedLeaf::copy_from`] would copy the entry for `page`. A swapped entry is always
@@ -54,8 +63,12 @@ impl<M: Machine> LockedLeaf<'_, M> {
     ) -> Result<u64> {
         debug_assert!(self.first_entry(range).is_none());
         self.state.windows.copy_from(&source.state.windows, range, self.leaf)?;
+        mechanisms::before_copy(self, source);
+        source.ready_huge_page_for_copy(range);
         let (mut copied, mut resident) = (source.state.used.among(EntrySet::of(range)), 0);
         let zero_page = M::vm().zero_page.pfn();
+        // Other sharers may be writing to a file through `source`, and nobody will flush their TLBs.
+        let spares_files = source.is_shared() && !source.state.windows.is_empty();
         copied.for_each(|index| {
             let mut word = source.word_at(index);
             match FormatOf::<M>::decode_pte(word) {
@@ -67,7 +80,12 @@ impl<M: Machine> LockedLeaf<'_, M> {
                     }
                     Frame::clone(&frame).into_raw();
                     resident += isize::from(pfn != zero_page);
-                    word = source.write_protect_entry(index, word);
+                    let protected = FormatOf::<M>::copy_on_write(word);
+                    word = if protected == word || spares_files && frame.is_file_page() {
+                        protected
+                    } else {
+                        source.write_protect_entry(index, word)
+                    };
                 }
                 // SAFETY: the source entry keeps its reference while its table is locked.
                 Pte::Swapped(slot) => _ = unsafe { Slot::<M>::clone_raw(slot) }.into_raw(),

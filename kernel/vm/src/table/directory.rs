@@ -1,11 +1,21 @@
 //! Directories, the links in them, and ownership of what hangs from a link.
+//!
+//! A directory that has ever held a huge entry has a *deposit*: a second frame, laid out like the
+//! directory, which keeps the link that each huge entry has displaced. So software finds a link in
+//! every entry that is not zero.
+//!
+//! Most directories hold only a link or two. So a directory's descriptor has a bit for each of 32 equal
+//! *strips* of its entries, which is set once the strip has held a link, and a search reads no others.
 
 use alloc::sync::Arc;
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
+use core::ops::Range;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use pagoda_base::preemption::{Pacer, SMALL_STEP};
-use pagoda_hal::{Format, LEAF_SPAN, Link, Mmu, Pfn, PhysAddr, VirtAddr, VirtRange};
+use pagoda_hal::{Format, HugeEntry, LEAF_SPAN, Link, Mmu, Pfn, PhysAddr, VirtAddr, VirtRange};
 
 use super::{LeafRef, LockedLeaf, Table, WalkStep, user_range};
 use crate::tlb::{Context, Invalidation};
@@ -79,12 +89,87 @@ impl<M: Machine> Directory<M> {
     #[inline]
     fn link(self, index: usize) -> Option<Link> {
         // SAFETY: the directory is live, and callers keep `index` below its length.
-        FormatOf::<M>::decode_link(unsafe { M::Mmu::load_entry(self.word(index, 0)) })
+        match unsafe { M::Mmu::load_entry(self.word(index, 0)) } {
+            0 => None,
+            word => FormatOf::<M>::decode_link(word).or_else(|| self.deposited_link(index)),
+        }
+    }
+
+    /// The frame of its deposit. The directory's descriptor holds that frame's number.
+    fn deposit(self) -> Option<Pfn> {
+        let number = M::frames().descriptors[self.table].owner.load(Acquire).addr();
+        (number != 0).then_some(Pfn(number))
+    }
+
+    fn deposit_word(self, index: usize) -> PhysAddr {
+        let deposit = self.deposit().expect("a deposit is made before the first huge entry");
+        deposit.address() + index * FormatOf::<M>::WORD_BYTES
+    }
+
+    #[cold]
+    fn deposited_link(self, index: usize) -> Option<Link> {
+        // SAFETY: a deposit lives as long as its directory, and has a word for each link.
+        FormatOf::<M>::decode_link(unsafe { M::Mmu::load_entry(self.deposit_word(index)) })
+    }
+
+    /// Frees its deposit, if it has one.
+    ///
+    /// # Safety
+    /// The directory is being freed.
+    pub unsafe fn free_deposit(self) {
+        // SAFETY: `make_deposit` forgot this handle.
+        drop(self.deposit().map(|frame| Table::<M>(unsafe { Block::from_raw(frame, 0) })));
     }
 
     #[inline]
     fn lower(self, link: Link) -> Self {
         Self { table: link.table, level: self.level + 1, machine: PhantomData }
+    }
+
+    #[inline]
+    fn strip_len(self) -> usize {
+        self.len() / u32::BITS as usize
+    }
+
+    #[inline]
+    fn used_strips(self) -> &'static AtomicU32 {
+        &M::frames().descriptors[self.table].references
+    }
+
+    /// Those of `indexes` that hold a link, each with that link.
+    #[inline]
+    fn links_among(self, mut indexes: Range<usize>) -> impl Iterator<Item = (usize, Link)> {
+        let (strips, strip_len) = (self.used_strips().load(Relaxed), self.strip_len());
+        let mut in_strip = 0..0;
+        core::iter::from_fn(move || {
+            loop {
+                if let Some(found) = in_strip.find_map(|index| Some((index, self.link(index)?))) {
+                    return Some(found);
+                }
+                let first = indexes.start / strip_len;
+                let strip = first + strips.checked_shr(first as u32)?.trailing_zeros() as usize;
+                let end = (strip + 1) * strip_len;
+                in_strip = indexes.start.max(strip * strip_len)..indexes.end.min(end);
+                if in_strip.is_empty() {
+                    return None;
+                }
+                indexes.start = end;
+            }
+        })
+    }
+
+    #[inline]
+    fn index_of(self, address: VirtAddr) -> usize {
+        (address.0 >> Self::SHIFTS[self.level]) % self.len()
+    }
+
+    /// Returns the lower directory that `address` goes through, if there is one. This one does not hold
+    /// leaf tables.
+    #[inline(always)]
+    pub fn below(self, address: VirtAddr) -> Option<Self> {
+        // SAFETY: a word of a live directory.
+        let word = unsafe { M::Mmu::load_entry(self.word(self.index_of(address), 0)) };
+        FormatOf::<M>::decode_link(word).map(|link| self.lower(link))
     }
 
     /// Returns the entry that `address` goes through.
@@ -93,21 +178,21 @@ impl<M: Machine> Directory<M> {
         debug_assert!(user_range::<M>().contains(address));
         let shift = Self::SHIFTS[self.level];
         let span = VirtRange::around(address, 1 << shift).intersection(user_range::<M>());
-        DirectoryEntry { directory: self, index: (address.0 >> shift) % self.len(), span }
+        DirectoryEntry { directory: self, index: self.index_of(address), span }
     }
 
     /// The entries in `range` that hold a link. `range` lies under this directory.
     pub fn occupied(self, range: VirtRange) -> impl Iterator<Item = DirectoryEntry<M>> {
-        let (shift, len) = (Self::SHIFTS[self.level], self.len());
-        (range.start.0 >> shift..range.end.0.div_ceil(1 << shift))
-            .filter(move |number| self.link(number % len).is_some())
-            .map(move |number| self.entry(VirtAddr(number << shift)))
+        let (shift, first) = (Self::SHIFTS[self.level], self.index_of(range.start));
+        let numbers = range.start.0 >> shift..range.end.0.div_ceil(1 << shift);
+        self.links_among(first..first + numbers.len())
+            .map(move |(index, _)| self.entry(VirtAddr((numbers.start + index - first) << shift)))
     }
 
     /// Every link to user tables. The rest of a root may be the kernel's.
     fn links(self) -> impl Iterator<Item = Link> {
         let user_links = FormatOf::<M>::USER_END.0.div_ceil(1 << Self::SHIFTS[self.level]);
-        (0..self.len().min(user_links)).filter_map(move |index| self.link(index))
+        self.links_among(0..self.len().min(user_links)).map(|(_, link)| link)
     }
 
     /// Counts the tables below this one, and adds `leaf` of each leaf table.
@@ -120,6 +205,7 @@ impl<M: Machine> Directory<M> {
 
     /// Visits the frame of every table under this one.
     pub fn for_each_below(self, visit: &mut impl FnMut(Pfn)) {
+        self.deposit().into_iter().for_each(&mut *visit);
         for link in self.links() {
             visit(link.table);
             if !self.holds_leaves() {
@@ -159,11 +245,15 @@ impl<M: Machine> DirectoryEntry<M> {
 
     /// Writes the link, or empties the entry. It flushes nothing.
     pub fn set(self, link: Option<Link>) {
+        self.write(|part| link.map_or(0, |link| FormatOf::<M>::encode_link(link, part)));
+    }
+
+    #[inline]
+    fn write(self, word: impl Fn(usize) -> u64) {
         // The first word goes last, because it is the one that a concurrent fault reads.
         for part in (0..FormatOf::<M>::WORDS_PER_LINK).rev() {
-            let word = link.map_or(0, |link| FormatOf::<M>::encode_link(link, part));
             // SAFETY: a word of a live directory, which the walker never writes.
-            unsafe { M::Mmu::store_entry(self.directory.word(self.index, part), word) };
+            unsafe { M::Mmu::store_entry(self.directory.word(self.index, part), word(part)) };
         }
         if self.directory.level == 0 {
             // SAFETY: our own root.
@@ -171,8 +261,50 @@ impl<M: Machine> DirectoryEntry<M> {
         }
     }
 
+    /// True if it holds a huge entry, which may be hidden from the hardware.
+    #[inline]
+    pub fn is_huge(self) -> bool {
+        // SAFETY: a word of a live directory.
+        let word = unsafe { M::Mmu::load_entry(self.directory.word(self.index, 0)) };
+        word != 0 && FormatOf::<M>::decode_link(word).is_none()
+    }
+
+    /// Gives the directory a deposit, unless it has one.
+    pub fn make_deposit(self) -> Result<()> {
+        if self.directory.deposit().is_none() {
+            let table = Table::<M>::new(0)?;
+            let number = core::ptr::without_provenance_mut(table.0.first().0);
+            let owner = &M::frames().descriptors[self.directory.table].owner;
+            if owner.compare_exchange(core::ptr::null_mut(), number, AcqRel, Acquire).is_ok() {
+                core::mem::forget(table);
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps `link` for as long as a huge entry is here. The directory has a deposit.
+    pub fn deposit(self, link: Link) {
+        let word = FormatOf::<M>::encode_link(link, 0);
+        // SAFETY: a word of a live deposit, which the walker never reads.
+        unsafe { M::Mmu::store_entry(self.directory.deposit_word(self.index), word) };
+    }
+
+    /// Writes a huge entry, whose link has been deposited. It flushes nothing.
+    pub fn set_huge(self, huge: HugeEntry) {
+        self.write(|part| FormatOf::<M>::encode_huge(huge, part));
+    }
+
+    /// Notes that the entry is about to hold a link.
+    #[inline]
+    fn mark_strip(self) {
+        self.directory
+            .used_strips()
+            .fetch_or(1 << (self.index / self.directory.strip_len()), Relaxed);
+    }
+
     /// Links an empty directory here. The entry owns it from now on.
     pub fn add_directory(self, table: Table<M>) {
+        self.mark_strip();
         self.set(Some(Link {
             table: ManuallyDrop::new(table).0.first(),
             writable: true,
@@ -186,7 +318,17 @@ impl<M: Machine> DirectoryEntry<M> {
     /// Nothing below the entry is borrowed, and it is in `context`'s tree.
     pub unsafe fn unlink(self, context: &Arc<Context<M>>, invalidation: &mut Invalidation<M>) {
         let Some(link) = self.link() else { return };
-        self.set(None);
+        if self.is_huge() {
+            // The entry and its record go under one hold of the lock. Otherwise a split could put the
+            // link back, or the table could be changed with no split while the entry is still there.
+            // SAFETY: `context` is still a sharer.
+            let leaf = unsafe { LeafRef::<M>::at(link.table) };
+            let mut table = leaf.lock();
+            table.remove_huge_link(context);
+            self.set(None);
+        } else {
+            self.set(None);
+        }
         let tables =
             Subtree { table: link.table, level: self.directory.level + 1, owner: context.clone() };
         invalidation.release_tables(self.span, tables);
@@ -225,12 +367,18 @@ impl<M: Machine> Subtree<M> {
 
     /// Hands it to an empty `entry` of its owner's tree.
     pub(super) fn link(self, entry: DirectoryEntry<M>, writable: bool) {
+        entry.set(Some(self.into_link(entry, writable)));
+    }
+
+    /// Returns the link for an empty `entry` of its owner's tree. The link owns it from now on.
+    pub(super) fn into_link(self, entry: DirectoryEntry<M>, writable: bool) -> Link {
         debug_assert!(entry.link().is_none() && entry.directory.level + 1 == self.level);
+        entry.mark_strip();
         let this = ManuallyDrop::new(self);
         let domain = mechanisms::link_domain(&this.owner, entry.span);
-        entry.set(Some(Link { table: this.table, writable, domain }));
         // SAFETY: `this` is not used or dropped after its one owning field is moved out.
         drop(unsafe { core::ptr::read(&this.owner) });
+        Link { table: this.table, writable, domain }
     }
 
     fn directory(table: Pfn, level: usize) -> Option<Directory<M>> {
@@ -267,6 +415,7 @@ impl<M: Machine> Subtree<M> {
             for link in directory.links() {
                 self.release(link.table, level + 1, pacer.as_deref_mut());
             }
+            directory.free_deposit();
             drop(Table::<M>(Block::from_raw(table, 0)));
         }
     }

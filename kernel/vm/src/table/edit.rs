@@ -3,14 +3,14 @@
 use alloc::sync::Arc;
 
 use pagoda_abi::counters::Counter;
-use pagoda_hal::{PAGE_SIZE, PageFlags, Pte, Rights, VirtAddr, VirtRange};
+use pagoda_hal::{LEAF_ENTRIES, PAGE_SIZE, PageFlags, Pte, Rights, VirtAddr, VirtRange};
 
-use super::LockedLeaf;
 use super::entries::{EntrySet, index_of};
+use super::{LockedLeaf, Page};
 use crate::object::Cut;
 use crate::pageout::Slot;
 use crate::tlb::Invalidation;
-use crate::{Frame, Machine, Object, Result};
+use crate::{Frame, Machine, Object, Result, mechanisms};
 
 impl<M: Machine> LockedLeaf<'_, M> {
     /// Changes a page's rights, keeping its accessed and dirty bits. Returns the rights it lost.
@@ -52,6 +52,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
     ) {
         self.for_each_entry(range, |this, page| {
             let exclusive = rights.contains(Rights::WRITE)
+                && mechanisms::may_be_writable(this, page)
                 && this.with_frame(page, Frame::claim_for_writing) == Some(true);
             if rights.contains(Rights::EXECUTE) {
                 this.with_frame(page, Frame::publish_code);
@@ -67,6 +68,13 @@ impl<M: Machine> LockedLeaf<'_, M> {
                 invalidation.add_pages(VirtRange::new(page, PAGE_SIZE));
             }
         });
+    }
+
+    /// Takes the right to write from a present page.
+    pub fn forbid_write(&mut self, page: VirtAddr, invalidation: &mut Invalidation<M>) {
+        if !self.change_rights(page, |rights, _| rights - Rights::WRITE).is_empty() {
+            invalidation.add_pages(VirtRange::new(page, PAGE_SIZE));
+        }
     }
 
     /// Empties the entry, and returns its frame if it had one.
@@ -160,11 +168,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
                 stale = stale.hull(VirtRange::new(page, PAGE_SIZE));
             }
         }
-        for sharer in self.sharers() {
-            let mut invalidation = Invalidation::new(sharer, Counter::IpiTruncate);
-            invalidation.add_pages(stale);
-            invalidation.finish();
-        }
+        self.flush_sharers(stale, Counter::IpiTruncate);
         self.note_peaks();
         for page in pages {
             if is_cut(self, page) {
@@ -172,5 +176,53 @@ impl<M: Machine> LockedLeaf<'_, M> {
                 drop(unsafe { self.take(page) });
             }
         }
+    }
+
+    fn flush_sharers(&self, stale: VirtRange, cause: Counter) {
+        for sharer in self.sharers() {
+            let mut invalidation = Invalidation::new(sharer, cause);
+            invalidation.add_pages(stale);
+            invalidation.finish();
+        }
+    }
+
+    /// Puts the zero page in the place of each anonymous page that holds only zeros, for every
+    /// sharer, and returns how many there were. It returns `None` for a table whose pages must stay for
+    /// now. `cause` counts the interrupts.
+    ///
+    /// A page that looks empty may be written a moment later. So it is first hidden from every CPU,
+    /// and only the look after that counts (H4).
+    pub fn replace_zeroed_pages(&mut self, cause: Counter) -> Option<usize> {
+        if self.must_keep_pages() || !self.state.locked.is_empty() {
+            return None;
+        }
+        let is_zeroed = |frame: &Frame<M>| {
+            M::vm().sweep();
+            frame.is_swappable() && frame.words().all(|word| word == 0)
+        };
+        let (span, mut hidden) = (self.span(), [None; LEAF_ENTRIES]);
+        self.for_each_entry(span, |this, page| {
+            if this.with_frame(page, is_zeroed) == Some(true) {
+                hidden[index_of(page)] = Some(this.change_rights(page, |_, _| Rights::empty()));
+            }
+        });
+        if hidden.iter().all(Option::is_none) {
+            return Some(0);
+        }
+        self.flush_sharers(span, cause);
+        self.note_peaks();
+        let mut replaced = 0;
+        for (page, rights) in span.pages().zip(hidden) {
+            let Some(rights) = rights else { continue };
+            if self.with_frame(page, is_zeroed) == Some(true) {
+                // SAFETY: flushed just above.
+                drop(unsafe { self.take(page) });
+                self.fill(page, Page::new(M::vm().zero_page.clone(), rights - Rights::WRITE));
+                replaced += 1;
+            } else {
+                self.change_rights(page, |_, _| rights);
+            }
+        }
+        Some(replaced)
     }
 }

@@ -4,23 +4,27 @@ use pagoda_hal::{LEAF_ENTRIES, VirtAddr, VirtRange};
 
 /// The position of a page's entry in its leaf table.
 #[inline]
-pub(super) fn index_of(page: VirtAddr) -> usize {
+pub(crate) fn index_of(page: VirtAddr) -> usize {
     page.page_number() % LEAF_ENTRIES
 }
 
 /// A bit for each entry of a leaf table.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct EntrySet([u64; LEAF_ENTRIES / 64]);
+pub(crate) struct EntrySet([u64; LEAF_ENTRIES / 64]);
 
 impl EntrySet {
     /// The entries of `range`, which lies under one table.
     pub fn of(range: VirtRange) -> Self {
-        let first = index_of(range.start);
-        let below =
-            |end: usize, word: usize| !u64::MAX.unbounded_shl(end.saturating_sub(word * 64) as u32);
-        Self(core::array::from_fn(|word| {
-            below(first + range.page_count(), word) & !below(first, word)
-        }))
+        let (first, mut set) = (index_of(range.start), Self::default());
+        let Some(last) =
+            range.page_count().checked_sub(1).map(|more| (first + more).min(LEAF_ENTRIES - 1))
+        else {
+            return set;
+        };
+        set.0[first / 64..=last / 64].fill(u64::MAX);
+        set.0[first / 64] <<= first % 64;
+        set.0[last / 64] &= u64::MAX >> (63 - last % 64);
+        set
     }
 
     fn combine(self, other: Self, operation: impl Fn(u64, u64) -> u64) -> Self {
@@ -85,6 +89,6 @@ impl EntrySet {
 
     /// True if there is no member.
     pub fn is_empty(self) -> bool {
-        self == Self::default()
+        self.0.iter().fold(0, |any, word| any | word) == 0
     }
 }

@@ -20,6 +20,7 @@ use pagoda_hal::{
 
 use super::aging::Aging;
 use super::entries::{EntrySet, index_of};
+use super::huge::HugeLinks;
 use super::window::Windows;
 use super::{Table, WalkStep};
 use crate::mechanisms::TableState;
@@ -68,6 +69,7 @@ pub(super) struct State<M: Machine> {
     pub sharers: BTreeMap<u64, Sharer<M>>,
     pub windows: Windows<M>,
     pub aging: Aging,
+    pub huge: HugeLinks<M>,
     /// Entries that the evictor leaves alone.
     pub locked: EntrySet,
     mechanisms: TableState<M>,
@@ -113,6 +115,7 @@ impl<M: Machine> Leaf<M> {
             sharers,
             windows: Windows::new(),
             aging: Aging::default(),
+            huge: HugeLinks::new(),
             locked: EntrySet::default(),
             mechanisms: TableState::new(),
             used: EntrySet::default(),
@@ -134,6 +137,7 @@ impl<M: Machine> Leaf<M> {
         // SAFETY: `sharer` keeps the table until it is removed under the lock.
         let leaf = Arc::clone(&*unsafe { LeafRef::<M>::at(table) });
         let mut locked = leaf.lock();
+        locked.remove_huge_link(sharer);
         locked.state.sharers.remove(&sharer.id);
         sharer.resident_set.adjust(-locked.state.resident);
         if !locked.state.sharers.is_empty() {
@@ -335,15 +339,22 @@ impl<M: Machine> LockedLeaf<'_, M> {
         self.state.used.set(index_of(page), true);
     }
 
-    /// Replaces an entry with `change` of it, atomically, and returns the old one.
+    /// Replaces an entry with `change` of it, atomically, and returns the old one. If that changes
+    /// anything, and the table is a huge page, it is split first (H2).
     #[inline]
     pub(super) fn exchange(&mut self, page: VirtAddr, change: impl Fn(Pte) -> Pte) -> Pte {
         loop {
             let word = self.word(page);
             let old = FormatOf::<M>::decode_pte(word);
             let new = FormatOf::<M>::encode_pte(change(old));
+            if new == word {
+                return old;
+            }
+            if self.is_huge() {
+                self.split();
+            }
             // SAFETY: a word of this table.
-            if new == word || unsafe { M::Mmu::exchange_entry(self.entry(page), word, new) } {
+            if unsafe { M::Mmu::exchange_entry(self.entry(page), word, new) } {
                 return old;
             }
         }
@@ -364,6 +375,9 @@ impl<M: Machine> LockedLeaf<'_, M> {
     /// No TLB can reach the table any longer, so its entries need not even be cleared.
     /// Returns how many there were.
     fn free_entries(&mut self) -> usize {
+        if self.state.huge.has_had_any && self.free_as_huge_page() {
+            return LEAF_ENTRIES;
+        }
         let mut freed = 0;
         core::mem::take(&mut self.state.used).for_each(|index| {
             freed += 1;

@@ -10,7 +10,8 @@
 //!
 //! A *link* is a directory entry. A leaf table is counted like a frame: the address spaces that link
 //! it are its *sharers*, and the last to leave frees it. Nothing in the plain memory system gives a
-//! table a second sharer, but everything here allows for one.
+//! table a second sharer, but everything here allows for one. It also allows for
+//! a huge entry in the place of a link to a leaf table, which `huge` describes.
 //!
 //! # Locking
 //!
@@ -23,13 +24,16 @@ mod copy;
 mod directory;
 mod edit;
 mod entries;
+mod huge;
 mod leaf;
 mod window;
 
 use alloc::sync::Arc;
 use core::mem::ManuallyDrop;
+use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_abi::counters::Counter;
+use pagoda_base::Gauge;
 use pagoda_base::preemption::Pacer;
 use pagoda_base::sync::Lock;
 use pagoda_hal::{Format, LEAF_ENTRIES, LEAF_SPAN, Link, Mmu, PAGE_SIZE, Pfn, VirtAddr, VirtRange};
@@ -39,6 +43,7 @@ use crate::tlb::{Context, Invalidation};
 use crate::{Block, FormatOf, Machine, Result};
 pub(crate) use directory::Subtree;
 use directory::{Directory, DirectoryEntry};
+pub(crate) use entries::{EntrySet, index_of};
 pub(crate) use leaf::{Leaf, LeafRef, LockedLeaf, Page};
 
 /// The memory of one table, counted in `PageTables`.
@@ -47,14 +52,17 @@ struct Table<M: Machine>(Block<M>);
 impl<M: Machine> Table<M> {
     fn new(order: u32) -> Result<Self> {
         let block = Block::zeroed(order)?;
-        M::base().counters.adjust_table_pages(1 << order);
+        let descriptor = &M::frames().descriptors[block.first()];
+        descriptor.owner.store(core::ptr::null_mut(), Relaxed);
+        descriptor.references.store(0, Relaxed);
+        M::base().counters.adjust(Gauge::TablePages, 1 << order);
         Ok(Self(block))
     }
 }
 
 impl<M: Machine> Drop for Table<M> {
     fn drop(&mut self) {
-        M::base().counters.adjust_table_pages(-((self.0.len() / PAGE_SIZE) as isize));
+        M::base().counters.adjust(Gauge::TablePages, -((self.0.len() / PAGE_SIZE) as isize));
     }
 }
 
@@ -74,6 +82,13 @@ impl<M: Machine> Root<M> {
     #[inline]
     pub fn frame(&self) -> Pfn {
         self.0.0.first()
+    }
+}
+
+impl<M: Machine> Drop for Root<M> {
+    fn drop(&mut self) {
+        // SAFETY: the root is going away.
+        unsafe { Directory::<M>::root(self.frame()).free_deposit() };
     }
 }
 
@@ -101,15 +116,17 @@ impl<M: Machine> LinkedLeaf<'_, M> {
         self.link.writable
     }
 
-    /// Makes the link writable. The caller has locked the table, and it has no other sharer.
-    pub fn allow_writes(&self) {
-        self.entry.set(Some(Link { writable: true, ..self.link }));
+    /// Makes the link writable. No other address space has a private page in the table.
+    pub fn allow_writes(&self, table: &LockedLeaf<M>) {
+        table.change_link(self.entry, Link { writable: true, ..self.link });
     }
 
     /// Makes the link read-only, which write-protects every page under it.
-    pub fn forbid_writes(&self, invalidation: &mut Invalidation<M>) {
-        self.entry.set(Some(Link { writable: false, ..self.link }));
-        invalidation.add_links(self.entry.span);
+    pub fn forbid_writes(&self, table: &LockedLeaf<M>, invalidation: &mut Invalidation<M>) {
+        if self.link.writable {
+            table.change_link(self.entry, Link { writable: false, ..self.link });
+            invalidation.add_links(self.entry.span);
+        }
     }
 }
 
@@ -135,15 +152,26 @@ impl<M: Machine> Tree<M> {
     /// The entry for `address` in the lowest directory that exists on the way to it.
     #[inline]
     fn descend(&self, address: VirtAddr) -> DirectoryEntry<M> {
-        let mut entry = self.root().entry(address);
+        let mut directory = self.root();
         for _ in 1..FormatOf::<M>::DIRECTORY_BITS.len() {
-            let Some(directory) = entry.directory() else { break };
-            entry = directory.entry(address);
+            let Some(lower) = directory.below(address) else { break };
+            directory = lower;
         }
-        entry
+        directory.entry(address)
     }
 
-    #[inline]
+    /// The entry for `address`'s leaf table, if the directories above that exist. Unlike
+    /// [`Tree::descend`] it knows the level that it ends at, which makes it the quicker.
+    #[inline(always)]
+    fn existing_leaf_entry(&self, address: VirtAddr) -> Option<DirectoryEntry<M>> {
+        let mut directory = self.root();
+        for _ in 1..FormatOf::<M>::DIRECTORY_BITS.len() {
+            directory = directory.below(address)?;
+        }
+        Some(directory.entry(address))
+    }
+
+    #[inline(always)]
     fn linked_leaf(&self, entry: DirectoryEntry<M>) -> Option<LinkedLeaf<'_, M>> {
         let link = entry.link().filter(|_| entry.holds_leaf())?;
         // SAFETY: we stay a sharer for as long as `self` is borrowed.
@@ -151,20 +179,20 @@ impl<M: Machine> Tree<M> {
     }
 
     /// Returns the leaf table over `address`, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn leaf(&self, address: VirtAddr) -> Option<LinkedLeaf<'_, M>> {
-        self.linked_leaf(self.descend(address))
+        self.linked_leaf(self.existing_leaf_entry(address)?)
     }
 
-    /// Returns the entries that hardware would read for `address`. They end at the leaf entry, or
-    /// at a link that is absent.
+    /// Returns the entries that hardware would read for `address`. They end at the leaf entry, at
+    /// a huge entry, or at a link that is absent.
     pub fn walk(&self, address: VirtAddr) -> SmallVec<[WalkStep; 4]> {
         let (mut steps, mut entry) = (SmallVec::new(), self.root().entry(address));
         loop {
             let step = entry.step(address);
             steps.push(step);
             // A fault may add the link at any moment, but none is taken away.
-            if step.word == 0 {
+            if FormatOf::<M>::decode_link(step.word).is_none() {
                 return steps;
             }
             let Some(directory) = entry.directory() else { break };
@@ -177,11 +205,10 @@ impl<M: Machine> Tree<M> {
     /// The first leaf table that overlaps `range`.
     pub fn first_leaf(&self, mut range: VirtRange) -> Option<LinkedLeaf<'_, M>> {
         while !range.is_empty() {
-            let entry = self.descend(range.start);
-            if let Some(leaf) = self.linked_leaf(entry) {
+            if let Some(leaf) = self.leaf(range.start) {
                 return Some(leaf);
             }
-            range.start = entry.span.end;
+            range.start = self.descend(range.start).span.end;
         }
         None
     }
@@ -201,6 +228,9 @@ impl<M: Machine> Tree<M> {
 
     /// Makes the directories down to the entry for `address`'s leaf table.
     fn leaf_entry(&self, address: VirtAddr) -> Result<DirectoryEntry<M>> {
+        if let Some(entry) = self.existing_leaf_entry(address) {
+            return Ok(entry);
+        }
         let mut entry = self.root().entry(address);
         while !entry.holds_leaf() {
             match entry.directory() {
@@ -216,23 +246,51 @@ impl<M: Machine> Tree<M> {
 
     /// Returns the leaf table over `address`, after allocating it and the directories above it if
     /// need be.
-    #[inline]
+    #[inline(always)]
     pub fn leaf_or_create(&self, address: VirtAddr) -> Result<LinkedLeaf<'_, M>> {
         loop {
             if let Some(leaf) = self.leaf(address) {
                 return Ok(leaf);
             }
-            let _growing = self.growing.lock();
-            let entry = self.leaf_entry(address)?;
-            if entry.link().is_none() {
-                Subtree::new_leaf(&self.context, entry.span)?.link(entry, true);
-            }
+            self.create_leaf(address)?;
         }
     }
 
-    /// Links a leaf table where there is none.
-    pub fn attach(&mut self, span: VirtRange, leaf: Subtree<M>, writable: bool) -> Result<()> {
-        leaf.link(self.leaf_entry(span.start)?, writable);
+    #[inline(never)]
+    fn create_leaf(&self, address: VirtAddr) -> Result<()> {
+        self.link_if_absent(address, true, || Subtree::new_leaf(&self.context, leaf_span(address)))
+    }
+
+    /// Links the leaf table that `find` returns over `address`, unless there is one by now. `find` is
+    /// called only if there is none, and no other fault of this address space links one meanwhile.
+    pub fn link_if_absent(
+        &self,
+        address: VirtAddr,
+        writable: bool,
+        find: impl FnOnce() -> Result<Subtree<M>>,
+    ) -> Result<()> {
+        let _growing = self.growing.lock();
+        let entry = self.leaf_entry(address)?;
+        if entry.link().is_none() {
+            find()?.link(entry, writable);
+        }
+        Ok(())
+    }
+
+    /// Links a leaf table where there is none, in an address space that has never run. If the table
+    /// `may_be_huge` for its other sharers, and still is, it is so for this one too.
+    pub fn attach(
+        &mut self,
+        span: VirtRange,
+        leaf: Subtree<M>,
+        writable: bool,
+        may_be_huge: bool,
+    ) -> Result<()> {
+        let entry = self.leaf_entry(span.start)?;
+        let link = leaf.into_link(entry, writable);
+        if !(may_be_huge && self.join_huge_page(entry, link)) {
+            entry.set(Some(link));
+        }
         Ok(())
     }
 
@@ -274,7 +332,13 @@ impl<M: Machine> Tree<M> {
         vacant: VirtRange,
         invalidation: &mut Invalidation<M>,
     ) {
-        self.clear_below(self.root(), range, vacant, invalidation);
+        let span = leaf_span(range.start);
+        if span.covers(range) && !vacant.covers(span) {
+            // Most edits are small, and leave every table where it is.
+            self.leaf(range.start).inspect(|leaf| leaf.table.lock().clear(range, invalidation));
+        } else {
+            self.clear_below(self.root(), range, vacant, invalidation);
+        }
     }
 
     fn clear_below(

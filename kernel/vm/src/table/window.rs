@@ -50,6 +50,11 @@ impl<M: Machine> Windows<M> {
         Self(Vec::new())
     }
 
+    /// True if no entry may show an object.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The position of a window, or else where it belongs.
     fn find(&self, object: &Object<M>, origin: u64) -> Result<usize, usize> {
         self.0.binary_search_by_key(&(object.id(), origin), Window::identity)

@@ -1,10 +1,10 @@
 //! ARMv8.0's stage 1 for EL1 and EL0, after the VMSAv8-64 chapter of its reference manual.
 //!
 //! The granule is 4 KiB, `TCR_EL1.T0SZ` is 16 and ASIDs have 16 bits, from TTBR0_EL1. TTBR1_EL1 is
-//! left out, and so are blocks. Hardware updates no descriptor. The kernel's accesses are
+//! left out, and so are blocks of 1 GiB. Hardware updates no descriptor. The kernel's accesses are
 //! unprivileged ones, so they have the rights of EL0.
 
-use super::{Access, Core, Entry, Fault, PAGE, Paging, Privilege, Ram, Scope, Tlb};
+use super::{Access, Core, Entry, Fault, Paging, Privilege, Ram, Scope, Tlb};
 
 const INPUT_BITS: u32 = 48;
 
@@ -27,6 +27,10 @@ fn decode(word: u64, entry: Entry) -> Option<Entry> {
     let target = field(word, 12, 36) << 12;
     match (entry.is_page(), field(word, 0, 2)) {
         (_, 0b00 | 0b10) | (true, 0b01) => None,
+        (false, 0b01) if entry.span_bits == 21 => {
+            assert_eq!(field(word, 12, 9), 0, "a block is not aligned");
+            decode(word | 0b10, Entry { block: true, ..entry })
+        }
         // APTable and UXNTable take rights from every level below.
         (false, 0b11) => Some(Entry {
             target,
@@ -44,7 +48,7 @@ fn decode(word: u64, entry: Entry) -> Option<Entry> {
             execute: entry.execute && !bit(word, 54),
             ..entry
         }),
-        _ => panic!("a walk met a block: {word:#x}"),
+        _ => panic!("a walk met a block of 1 GiB: {word:#x}"),
     }
 }
 
@@ -105,6 +109,6 @@ impl Core for Cpu {
         let root = self.root();
         let entry = self.tlb.only_hit_or_walk(ram, root, va)?;
         let allowed = entry.allows(access, Privilege::User);
-        allowed.then_some(entry.target + va % PAGE).ok_or(Fault::Permission)
+        allowed.then_some(entry.translate(va)).ok_or(Fault::Permission)
     }
 }

@@ -1,10 +1,10 @@
 //! ARMv7-A's short descriptors, after the VMSA chapter of its architecture reference manual.
 //!
 //! `TTBCR.N` is 1, so TTBR0 translates the lower 2 GiB; TTBR1 is left out. `SCTLR.AFE` is set, and
-//! software manages the access flag. There are no sections or large pages. Each operation takes
+//! software manages the access flag. There are no supersections or large pages. Each operation takes
 //! effect at once, as if its barriers followed it.
 
-use super::{Access, Core, Entry, Fault, PAGE, Paging, Privilege, Ram, Scope, Tlb};
+use super::{Access, Core, Entry, Fault, Paging, Privilege, Ram, Scope, Tlb};
 
 const TTBR0_END: u64 = 1 << 31;
 const ROOT_BYTES: u64 = 8192;
@@ -28,6 +28,16 @@ fn decode(word: u64, entry: Entry) -> Option<Entry> {
             domain: field(word, 5, 4) as u8,
             ..entry
         }),
+        (false, 0b10 | 0b11) if !bit(word, 18) => bit(word, 10).then_some(Entry {
+            target: field(word, 20, 12) << 20,
+            block: true,
+            domain: field(word, 5, 4) as u8,
+            scope: if bit(word, 17) { entry.scope } else { Scope::Global },
+            user: bit(word, 11),
+            write: !bit(word, 15),
+            execute: !bit(word, 4),
+            ..entry
+        }),
         // AP[0] is the access flag. Without it the page faults, and is not cached.
         (true, 0b10 | 0b11) => bit(word, 4).then_some(Entry {
             target: field(word, 12, 20) << 12,
@@ -37,7 +47,7 @@ fn decode(word: u64, entry: Entry) -> Option<Entry> {
             execute: !bit(word, 0),
             ..entry
         }),
-        _ => panic!("a walk met a section or a large page: {word:#x}"),
+        _ => panic!("a walk met a supersection or a large page: {word:#x}"),
     }
 }
 
@@ -111,7 +121,7 @@ impl Core for Cpu {
         // The entry holds only the domain's number. DACR is read at each access.
         match (self.dacr >> (2 * entry.domain)) & 0b11 {
             CLIENT if !entry.allows(access, by) => Err(Fault::Permission),
-            CLIENT | MANAGER => Ok(entry.target + va % PAGE),
+            CLIENT | MANAGER => Ok(entry.translate(va)),
             _ => Err(Fault::Domain),
         }
     }

@@ -2,9 +2,11 @@
 //!
 //! Each step of a walk turns one [`Entry`] into the next: from the root, each spans fewer
 //! addresses. The TLB proper holds pages, and the walk caches hold the steps in between.
+//! A walk also ends at a *block*, which is a page of the size of a whole step.
 //! A walk may resume from any of those, whatever the tables above it have come to say.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::ram::BLANK;
 use super::{Access, Fault, PAGE, Privilege, Ram};
@@ -31,6 +33,8 @@ pub struct Entry {
     pub write: bool,
     pub execute: bool,
     pub dirty: bool,
+    /// True if the walk has ended early, at a large page, block or section.
+    pub block: bool,
     pub domain: u8,
     /// For the checker: the target has been freed since this was cached.
     pub dangling: bool,
@@ -40,11 +44,35 @@ impl Entry {
     pub fn root(paging: &Paging, target: u64, tag: u16) -> Self {
         let (scope, span_bits) = (Scope::Tag(tag), paging.span_bits[0]);
         let (user, write, execute, dirty, dangling) = (true, true, true, false, false);
-        Self { scope, span_bits, va: 0, target, user, write, execute, dirty, domain: 0, dangling }
+        let (va, block, domain) = (0, false, 0);
+        Self { scope, span_bits, va, target, user, write, execute, dirty, block, domain, dangling }
     }
 
+    /// Whether it leads to data, of any size, and not to a table.
     pub fn is_page(&self) -> bool {
-        1 << self.span_bits == PAGE
+        self.block || 1 << self.span_bits == PAGE
+    }
+
+    /// The physical address that a page's entry gives `va`.
+    pub fn translate(&self, va: u64) -> u64 {
+        self.target + (va - self.va)
+    }
+
+    /// The frames that it leads into.
+    pub fn frames(&self) -> Range<u64> {
+        let count = if self.block { (1 << self.span_bits) / PAGE } else { 1 };
+        self.target / PAGE..self.target / PAGE + count
+    }
+
+    /// What a page's entry says of each 4 KiB under it.
+    pub fn small_pages(self) -> impl Iterator<Item = Self> {
+        (0..).zip(self.frames()).map(move |(index, frame)| Self {
+            span_bits: PAGE.ilog2(),
+            va: self.va + index * PAGE,
+            target: frame * PAGE,
+            block: false,
+            ..self
+        })
     }
 
     pub fn covers(&self, va: u64) -> bool {
@@ -62,7 +90,7 @@ impl Entry {
 
     /// Whether two entries for one page may not be cached together.
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        (self.target, self.scope) != (other.target, other.scope)
+        (self.target, self.scope, self.block) != (other.target, other.scope, other.block)
     }
 }
 
@@ -109,7 +137,7 @@ impl Tlb {
 
     /// Marks the entries that lead into `frame`, under any tag.
     pub fn mark_dangling(&mut self, frame: u64) {
-        let into = |entry: &Entry| entry.target / PAGE == frame;
+        let into = |entry: &Entry| entry.frames().contains(&frame);
         let found: Vec<_> = self.entries.extract_if(.., into).collect();
         self.entries.extend(found.into_iter().map(|entry| Entry { dangling: true, ..entry }));
     }

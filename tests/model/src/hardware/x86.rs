@@ -1,6 +1,6 @@
 //! x86-64 with four levels, after the paging chapter of Intel's manual, volume 3A.
 //!
-//! `CR0.WP`, `CR4.PGE` and `EFER.NXE` are always set. There are no large pages.
+//! `CR0.WP`, `CR4.PGE` and `EFER.NXE` are always set. Pages have 4 KiB or 2 MiB.
 
 use super::{Access, Core, Entry, Fault, PAGE, Paging, Privilege, Ram, Scope, Tlb};
 
@@ -27,13 +27,17 @@ fn decode(word: u64, mut entry: Entry) -> Option<Entry> {
     entry.user &= word & US != 0;
     entry.write &= word & RW != 0;
     entry.execute &= word & XD == 0;
+    entry.block = !entry.is_page() && word & PS != 0;
+    assert!(!entry.block || entry.span_bits == 21, "a walk met a page of 1 GiB: {word:#x}");
+    assert!(
+        !entry.block || entry.target.is_multiple_of(1 << 21),
+        "reserved bits are set: {word:#x}"
+    );
     if entry.is_page() {
         entry.dirty = word & D != 0;
         if word & G != 0 {
             entry.scope = Scope::Global;
         }
-    } else {
-        assert!(word & PS == 0, "a walk met a large page: {word:#x}");
     }
     Some(entry)
 }
@@ -159,7 +163,7 @@ impl Cpu {
             self.tlb.invalidate(|cached| *cached == entry);
             entry = self.tlb.walk(ram, root, va, true)?;
         }
-        entry.allows(access, by).then_some(entry.target + va % PAGE).ok_or(Fault::Permission)
+        entry.allows(access, by).then_some(entry.translate(va)).ok_or(Fault::Permission)
     }
 }
 

@@ -101,6 +101,8 @@ impl<P: Processor> Interlude<P> {
                 let mut entries = checker.check_structure(cpu);
                 entries.retain(|entry| entry.is_page());
                 let Some(entry) = dice.choice(entries) else { return };
+                let parts = entry.small_pages().collect::<Vec<_>>();
+                let entry = parts[dice.usize(..parts.len())];
                 let number = (entry.va / PAGE) as usize;
                 let pages = &checker.process(id).pages;
                 let is_steady = |page: &&Page| {

@@ -3,7 +3,7 @@
 use pagoda_abi::settings::choice::Shootdown;
 use pagoda_base::Platform;
 use pagoda_hal::{CpuSet, PAGE_SIZE, Rights};
-use pagoda_vm::mechanisms::Policy;
+use pagoda_vm::mechanisms::{HugeAdvice, Policy};
 use pagoda_vm::{Error, Mapping, OnFork, Placement, Relocation};
 
 use super::{Driver, World, address, addresses};
@@ -13,7 +13,7 @@ use crate::ports::Processor;
 use crate::reference::{Backing, Page, Pages, Slot};
 
 impl<P: Processor> Driver<P> {
-    fn any_page(&self, id: usize, range: &Pages, test: impl Fn(&Page) -> bool) -> bool {
+    pub(super) fn any_page(&self, id: usize, range: &Pages, test: impl Fn(&Page) -> bool) -> bool {
         self.checker().process(id).pages.range(range.clone()).any(|(_, page)| test(page))
     }
 
@@ -125,7 +125,7 @@ impl<P: Processor> Driver<P> {
         self.any_page(id, range, |page| unsuited(page.backing)).then_some(error)
     }
 
-    fn change(&self, id: usize, range: &Pages, change: impl Fn(&mut Page)) {
+    pub(super) fn change(&self, id: usize, range: &Pages, change: impl Fn(&mut Page)) {
         self.checker()
             .process(id)
             .pages
@@ -141,6 +141,12 @@ impl<P: Processor> Driver<P> {
             self.checker().process(id).settle(&range);
             self.change(id, &range, |page| page.rights = rights);
         }
+    }
+
+    pub(super) fn advise(&mut self, range: Pages, advice: HugeAdvice) {
+        let (id, space) = self.current();
+        let hole = (!self.checker().process(id).covers(&range)).then_some(Error::Unmapped);
+        self.expect(hole, self.call(|| space.advise_huge_pages(addresses(&range), advice)));
     }
 
     pub(super) fn set_on_fork(&mut self, range: Pages, on_fork: OnFork) {
@@ -174,7 +180,10 @@ impl<P: Processor> Driver<P> {
         if !self.checker().process(id).covers(&kept) {
             return self.fail(format_args!("remapped pages {kept:x?}, which have a hole"));
         }
-        let contents = self.checker().process(id).take(&kept);
+        let mut contents = self.checker().process(id).take(&kept);
+        if start != old.start {
+            contents.iter_mut().for_each(|(_, page)| page.watch = None);
+        }
         let first = &contents[0].1;
         self.unmapped(id, &self.in_flux.clone(), false);
         self.unmapped(id, &(kept.end..old.end), false);

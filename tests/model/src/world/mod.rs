@@ -9,8 +9,9 @@ mod source;
 mod swap;
 mod tokens;
 mod touch;
+mod userfault;
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
@@ -51,6 +52,8 @@ pub trait World {
     fn locate(&self, at: At) -> usize;
     /// Whether user code on `cpu` could get to a page without a fault.
     fn reaches(&self, cpu: usize, at: At) -> bool;
+    /// Whether it could do so through a huge entry.
+    fn reaches_huge(&self, cpu: usize, at: At) -> bool;
     /// What the tables of `cpu`'s process hold.
     fn entry(&self, cpu: usize, at: At) -> Pte;
 }
@@ -86,6 +89,8 @@ struct Driver<P: Processor> {
     in_flux: Pages,
     /// Whether other CPUs may write to files in the middle of the call under way.
     files_are_open: bool,
+    /// Whether protecting watched pages has ever run out of memory halfway.
+    has_run_short: Cell<bool>,
     _machine: Model<P>,
 }
 
@@ -129,6 +134,7 @@ impl<P: Processor> Driver<P> {
             latest_mapping: 0x8000,
             in_flux: 0..0,
             files_are_open: false,
+            has_run_short: Cell::new(false),
             _machine: machine,
         };
         driver.start_first_process();
@@ -181,6 +187,11 @@ impl<P: Processor> Driver<P> {
             Op::Break(pages) => self.set_break(pages),
             Op::SetOnFork(at, pages, on_fork) => self.set_on_fork(self.span(at, pages), on_fork),
             Op::SetPolicy(policy) => self.current().1.set_policy(policy),
+            Op::Advise(at, pages, advice) => self.advise(self.span(at, pages), advice),
+            Op::Watch(at, pages, modes) => self.watch(self.span(at, pages), modes),
+            Op::EndWatches => self.end_watches(),
+            Op::Supply { at, zeros, protect } => self.supply(self.locate(at), zeros, protect),
+            Op::ProtectWatched(at, pages, on) => self.protect_watched(self.span(at, pages), on),
             Op::Poke(at) => self.poke(self.locate(at)),
             Op::ReadFile { file, index } => self.read_file(file, index),
             Op::WriteFile { file, index } => self.write_file(file, index),
@@ -232,9 +243,9 @@ impl<P: Processor> Driver<P> {
 
     /// With every process gone and every CPU asleep, nothing may wait for a `reclaim`.
     fn check_for_leaks(&self) {
-        let Gauges { free, page_tables, held, swap_total, swap_free, .. } = self.gauges();
-        if (free, page_tables, held.reserved, held.quarantined, swap_free)
-            != (self.free_at_boot, 0, 0, 0, swap_total)
+        let Gauges { free, page_tables, huge, held, swap_total, swap_free, .. } = self.gauges();
+        if (free, page_tables, huge, held.reserved, held.quarantined, swap_free)
+            != (self.free_at_boot, 0, 0, 0, 0, swap_total)
         {
             self.fail(format_args!(
                 "sees a leak: {} were free, {:?}",
@@ -252,6 +263,7 @@ impl<P: Processor> World for Driver<P> {
         board.failures.set(self.config.failures);
         (self.cpu, self.in_flux) = (cpu, 0..0);
         self.run(op);
+        self.checker().may_fill_early = self.counter(Counter::HugeFaults) > 0;
         let mut busy: Vec<_> = self.checker().running.keys().copied().collect();
         busy.extend((!busy.contains(&cpu)).then_some(cpu));
         for cpu in busy {
@@ -318,7 +330,12 @@ impl<P: Processor> World for Driver<P> {
 
     fn reaches(&self, cpu: usize, at: At) -> bool {
         let va = self.locate(at) as u64 * PAGE;
-        Model::<P>::board().reachable(cpu).iter().any(|entry| entry.is_page() && entry.va == va)
+        Model::<P>::board().reachable(cpu).iter().any(|entry| entry.is_page() && entry.covers(va))
+    }
+
+    fn reaches_huge(&self, cpu: usize, at: At) -> bool {
+        let va = self.locate(at) as u64 * PAGE;
+        Model::<P>::board().reachable(cpu).iter().any(|entry| entry.block && entry.covers(va))
     }
 
     fn entry(&self, cpu: usize, at: At) -> Pte {

@@ -2,6 +2,7 @@
 
 use pagoda_hal::{PageFault, Rights};
 use pagoda_vm::FaultError;
+use pagoda_vm::mechanisms::{Watch, WatchModes};
 
 use super::{Driver, address};
 use crate::checker::right_for;
@@ -45,6 +46,17 @@ impl<P: Processor> Driver<P> {
                 (page.written.is_some() || page.file_slot().is_some()) && self.swap_is_failing()
                     || self.checker().reference.objects.read(page).is_none()
             }
+            // A call that ran out of memory may have protected pages that the reference has not.
+            (FaultError::Watched(Watch { modes, .. }), Some(page)) => {
+                page.watch.is_some_and(|watch| watch.modes.contains(*modes))
+                    && match *modes {
+                        WatchModes::MISSING => page.written.is_none(),
+                        _ => {
+                            needed == Rights::WRITE
+                                && (page.is_protected() || self.has_run_short.get())
+                        }
+                    }
+            }
             (FaultError::Miss(_), Some(page)) => matches!(page.backing, Backing::Translated { .. }),
         };
         if !justified {
@@ -63,7 +75,11 @@ impl<P: Processor> Driver<P> {
                 let reference = &mut self.checker().reference;
                 let process = reference.processes.get_mut(&id);
                 match process.and_then(|process| process.pages.get_mut(&number)) {
-                    Some(page) if page.allows(Rights::WRITE) => {
+                    Some(page)
+                        if page.allows(Rights::WRITE)
+                            && !page.is_protected()
+                            && !page.is_missing() =>
+                    {
                         reference.objects.store(page, value)
                     }
                     _ => self.fail(format_args!("wrote to page {number:#x} without the right")),

@@ -3,13 +3,16 @@
 mod domains;
 mod dvmt;
 mod host_files;
+mod huge_pages;
 mod reservations;
+mod shared_memory;
 mod sharing;
 mod shootdown;
 mod swap;
 mod swap_cache;
 mod swap_files;
 mod tags;
+mod userfault;
 mod zygote;
 
 use pagoda_abi::counters::Counter;

@@ -129,3 +129,14 @@ fn swapping_a_page_out_ends_its_reservation() {
         assert_eq!(s.world.gauges().held.reserved, 0);
     });
 }
+
+#[test]
+fn lazy_eviction_stops_waiting_where_sync_would_start() {
+    for (pages, late) in [(100, false), (580, true)] {
+        everywhere(&["swap_ram_mib=1", "watermark_permille=200", "reserve=off"], |s| {
+            s.cached_by_both(pages);
+            s.on(0, Op::Evict { urgent: false });
+            assert_eq!(s.counts([IpiSwapLate, PagesEvicted]).map(|count| count > 0), [late; 2]);
+        });
+    }
+}

@@ -5,7 +5,7 @@ use pagoda_model::hardware::{Access, Privilege};
 use pagoda_model::op::{At, FILE_PAGES, FILES, HEAP, Move, Op, Place, Source, TOKENS};
 use pagoda_model::{Chip, Config};
 use pagoda_vm::OnFork;
-use pagoda_vm::mechanisms::{FrameMarks, Policy};
+use pagoda_vm::mechanisms::{FrameMarks, HugeAdvice, Policy, WatchModes};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -191,6 +191,80 @@ fn swap() -> impl Strategy<Value = Op> {
     ]
 }
 
+/// Whole leaf tables, which huge pages and tables of shared memory need.
+fn whole_tables() -> impl Strategy<Value = Op> {
+    let at = || select(&[At::Page(GIB), At::Page(GIB), At::Page(GIB + 512)][..]);
+    let shared = Source::Shared { file: 0, first: 0 };
+    let advice = select(&[HugeAdvice::Wanted, HugeAdvice::Wanted, HugeAdvice::Unwanted][..]);
+    let map = move |source| {
+        (at(), rights())
+            .prop_map(move |(at, rights)| Op::Map(Place::Replace(at), 512, source, rights))
+    };
+    prop_oneof![
+        24 => map(Source::Anonymous),
+        16 => map(shared),
+        40 => touch(at()),
+        8 => (at(), advice).prop_map(|(at, advice)| Op::Advise(at, 512, advice)),
+        8 => (at(), rights()).prop_map(|(at, rights)| Op::Protect(at, 512, rights)),
+        4 => at().prop_map(|at| Op::Unmap(at, 512)),
+        4 => at().prop_map(|at| Op::Discard(at, 512)),
+        4 => (at(), at()).prop_map(|(at, to)| Op::Remap { at, pages: 512, new_pages: 512, to: Move::To(to) }),
+        4 => Just(Op::Reclaim),
+        1 => at().prop_map(|at| Op::Touch(at, 512, Access::Write, Privilege::User)),
+    ]
+}
+
+/// The start of a case with whole tables, which chance alone would seldom get as far as: a huge page
+/// that is whole, has been split and mended, or is partly protected; more of them than the machine has
+/// blocks for; or shared memory in two processes.
+fn opening() -> impl Strategy<Value = Vec<Step>> {
+    let (at, rights) = (At::Page(GIB), Rights::READ | Rights::WRITE);
+    let write = Op::Touch(at, 2, Access::Write, Privilege::User);
+    let map = |source| Op::Map(Place::Replace(at), 512, source, rights);
+    let fork = Op::Fork { stack: At::Page(0) };
+    let stories = vec![
+        vec![map(Source::Anonymous), write],
+        vec![
+            map(Source::Anonymous),
+            write,
+            Op::Protect(at, 1, Rights::READ),
+            Op::Protect(at, 1, rights),
+        ],
+        [GIB, GIB + 512, GIB + 1024]
+            .map(At::Page)
+            .into_iter()
+            .flat_map(|at| {
+                let map = Op::Map(Place::Replace(at), 512, Source::Anonymous, rights);
+                [map, Op::Touch(at, 1, Access::Write, Privilege::User)]
+            })
+            .collect(),
+        vec![map(Source::Shared { file: 0, first: 0 }), fork, write, Op::Switch(0), write],
+        vec![
+            map(Source::Anonymous),
+            write,
+            Op::Watch(at, 8, WatchModes::all()),
+            Op::ProtectWatched(at, 2, true),
+            write,
+        ],
+    ];
+    select(stories).prop_map(|ops| ops.into_iter().map(|op| Step { cpu: 0, op, dice: 0 }).collect())
+}
+
+fn userfault() -> impl Strategy<Value = Op> {
+    let near = || (0..4isize).prop_map(At::Latest);
+    let modes = select(&[3, 3, 3, 2, 1, 0][..]).prop_map(WatchModes::from_bits_truncate);
+    prop_oneof![
+        3 => at().prop_map(|at| Op::Map(Place::Replace(at), 6, Source::Anonymous, Rights::all())),
+        6 => (near(), 2..7usize, modes).prop_map(|(at, pages, modes)| Op::Watch(at, pages, modes)),
+        8 => (near(), any::<[bool; 2]>())
+            .prop_map(|(at, [zeros, protect])| Op::Supply { at, zeros, protect }),
+        6 => (near(), 1..3usize, select(&[true, true, false][..]))
+            .prop_map(|(at, pages, protect)| Op::ProtectWatched(at, pages, protect)),
+        6 => touch(near()),
+        1 => Just(Op::EndWatches),
+    ]
+}
+
 fn administer() -> impl Strategy<Value = Op> {
     const SETTINGS: &[&str] = &[
         "shootdown=lazy",
@@ -206,6 +280,12 @@ fn administer() -> impl Strategy<Value = Op> {
         "fork=copy",
         "reserve=on",
         "reserve=off",
+        "huge=madvise",
+        "huge=never",
+        "huge=always",
+        "huge=promote",
+        "shm_tables=on",
+        "shm_tables=off",
         "dvmt=on",
         "dvmt=off",
         "fault_around=1",
@@ -219,9 +299,10 @@ fn administer() -> impl Strategy<Value = Op> {
     ]
 }
 
-/// Each case has its own mix: many faults need a long run of one kind of step.
+/// Each case has its own mix: many faults need a long run of one kind of step. Checking a huge page
+/// takes 512 times as long, so cases with whole tables are short.
 fn steps(
-    [dvmt_weight, schedule_weight, nibble_weight, zygote_weight]: [u32; 4],
+    [dvmt_weight, schedule_weight, nibble_weight, zygote_weight, userfault_weight, tables_weight]: [u32; 6],
 ) -> impl Strategy<Value = Vec<Step>> {
     let op = prop_oneof![
         28 => touch(at()),
@@ -232,11 +313,19 @@ fn steps(
         dvmt_weight => dvmt(),
         nibble_weight => nibble(),
         zygote_weight => zygote(),
+        userfault_weight => userfault(),
         10 => swap(),
         3 => administer(),
     ];
+    let op = match tables_weight {
+        0 => op.boxed(),
+        _ => prop_oneof![130 => op, tables_weight => whole_tables()].boxed(),
+    };
     let step = (0..ACTORS, op, any::<u16>().no_shrink());
-    vec(step.prop_map(|(cpu, op, dice)| Step { cpu, op, dice }), 0..300)
+    vec(
+        step.prop_map(|(cpu, op, dice)| Step { cpu, op, dice }),
+        0..if tables_weight > 0 { 40 } else { 300 },
+    )
 }
 
 fn config(chip: Chip, kpti: &'static str) -> impl Strategy<Value = Config> {
@@ -265,15 +354,22 @@ fn config(chip: Chip, kpti: &'static str) -> impl Strategy<Value = Config> {
 
 pub fn case(chip: Chip, kpti: &'static str) -> impl Strategy<Value = (Config, Vec<Step>)> {
     let mixes = [
-        [1, 3, 1, 2],
-        [1, 20, 1, 2],
-        [40, 3, 1, 2],
-        [15, 15, 15, 2],
-        [1, 3, 200, 2],
-        [1, 60, 1, 120],
-    ]
-    .map(steps);
-    (config(chip, kpti), proptest::strategy::Union::new(mixes)).prop_map(|(config, mut steps)| {
+        [1, 3, 1, 2, 1, 0],
+        [1, 20, 1, 2, 1, 0],
+        [40, 3, 1, 2, 1, 0],
+        [15, 15, 15, 2, 1, 0],
+        [1, 3, 200, 2, 1, 0],
+        [1, 60, 1, 120, 1, 0],
+        [1, 15, 1, 2, 80, 0],
+    ];
+    let small = (config(chip, kpti), proptest::strategy::Union::new(mixes.map(steps)));
+    let huge = select(&["huge=always", "huge=always", "huge=promote", "huge=madvise"][..]);
+    let roomy = (config(chip, kpti), huge).prop_map(|(config, huge)| {
+        Config { frames: config.frames + 1024, cpus: config.cpus.min(4), ..config }.with(huge)
+    });
+    let whole =
+        (opening(), steps([2, 40, 1, 1, 4, 90])).prop_map(|(first, rest)| [first, rest].concat());
+    prop_oneof![5 => small, 1 => (roomy, whole)].prop_map(|(config, mut steps)| {
         steps.iter_mut().for_each(|step| step.cpu = step.cpu * (config.cpus - 1) / (ACTORS - 1));
         (config, steps)
     })

@@ -47,17 +47,29 @@ fn transfer(
         Direction::Read => file.read(buffers, at.map(|at| at + moved)),
         Direction::Write => file.write(buffers, at.map(|at| at + moved)),
     };
-    if staging::is_needed(task, segments) {
-        return match direction {
-            Direction::Read => {
-                staging::read(task, segments, |buffers, moved| file.read_more(buffers, at, moved))
+    let read_more = |buffers: &mut Buffers, moved| file.read_more(buffers, at, moved);
+    if task.space.was_ever_paged_by_user() {
+        match (direction, staging::is_needed(task, segments)) {
+            (Direction::Read, true) => return staging::read(task, segments, read_more),
+            (Direction::Write, true) => return staging::write(task, segments, step),
+            (Direction::Write, _) if staging::is_watched(task, segments) => {
+                return staging::write(task, segments, step);
             }
-            Direction::Write => staging::write(task, segments, step),
-        };
+            _ => {}
+        }
     }
     let mut buffers = Buffers::new(task, segments);
     let outcome = step(&mut buffers, 0);
-    buffers.finish(outcome)
+    let (moved, result) = (buffers.done(), buffers.finish(outcome));
+    // The memory may also have come to be watched while the call was blocked.
+    if outcome == Err(Errno::EFAULT) && staging::is_watched(task, segments) {
+        return match direction {
+            Direction::Read => staging::resume_read(task, segments, moved, read_more),
+            Direction::Write if moved == 0 => staging::write(task, segments, step),
+            Direction::Write => result,
+        };
+    }
+    result
 }
 
 #[inline]
@@ -184,7 +196,7 @@ const fn record_len(name_len: usize) -> usize {
 pub fn getdents(task: &mut Task, fd: usize, address: usize, len: u32) -> Result<usize> {
     let file = task.files.get(fd)?;
     let segments = [IoVec { address, len: len as usize }];
-    if staging::is_needed(task, &segments) {
+    if staging::is_needed(task, &segments) || staging::is_watched(task, &segments) {
         return staging::read(task, &segments, |to, _| list(&file, to));
     }
     let mut buffers = Buffers::new(task, &segments);

@@ -1,6 +1,6 @@
-//! Reads and writes whose user memory lies in a translation region.
+//! Reads and writes whose user memory lies in a translation region, or is watched by a userfaultfd.
 //!
-//! A copy there may wait for a translator, which may hang. Files and pipes copy while they hold
+//! A copy there may wait for a translator, as both kinds of handler are called here, and it may hang. Files and pipes copy while they hold
 //! locks that other processes need, so under such a lock a miss fails at once (D4), and the
 //! translator is asked while none is held:
 //!
@@ -8,8 +8,10 @@
 //! - A read first has its pages translated, and the file then copies straight to them. Every file
 //!   gives up only what it has copied, so if a translation has gone again by then, nothing is lost:
 //!   the read asks for it once more, and fails only if the translator refuses.
+//! - A read into watched memory asks for a page only once a copy has failed there, since the handler
+//!   takes each request for a write.
 
-use pagoda_core::sched;
+use pagoda_core::{Space, sched};
 use pagoda_hal::{PAGE_SIZE, PageFault, Rights, VirtAddr, VirtRange};
 
 use crate::caller::Killable;
@@ -25,13 +27,53 @@ const PART: usize = 16 * PAGE_SIZE;
 const FEWEST_PAGES: usize = 2;
 
 #[inline]
-pub fn is_needed(task: &Task, segments: &[IoVec]) -> bool {
-    task.space.has_regions()
+fn any_segment(task: &Task, segments: &[IoVec], test: fn(&Space, VirtRange) -> bool) -> bool {
+    task.space.was_ever_paged_by_user()
         && segments.iter().any(|&IoVec { address, len }| {
             let range =
                 VirtRange { start: VirtAddr(address), end: VirtAddr(address.saturating_add(len)) };
-            len > 0 && task.space.overlaps_region(range)
+            len > 0 && test(&task.space, range)
         })
+}
+
+/// True if some of the memory is in a translation region.
+#[inline]
+pub fn is_needed(task: &Task, segments: &[IoVec]) -> bool {
+    any_segment(task, segments, Space::overlaps_region)
+}
+
+/// True if a userfaultfd watches some of the memory.
+#[inline]
+pub fn is_watched(task: &Task, segments: &[IoVec]) -> bool {
+    any_segment(task, segments, Space::overlaps_watch)
+}
+
+/// Goes on with a read that has moved so many bytes, and has met a watched page. It asks for no page
+/// before the file has shown that it has something to put there.
+#[cold]
+pub fn resume_read(
+    task: &mut Task,
+    segments: &[IoVec],
+    mut moved: usize,
+    mut step: impl FnMut(&mut Buffers, u64) -> Result<()>,
+) -> Result<usize> {
+    let (mut wanted, mut was_refused) = (1, false);
+    let outcome = loop {
+        let (ready, pages) = translate(Buffers::after(task, segments, moved), wanted);
+        let mut buffers = Buffers::after(task, segments, moved);
+        was_refused |= pages < wanted && ready < buffers.remaining().min(PART);
+        let outcome = step(&mut buffers, moved as u64);
+        moved += buffers.done();
+        // A record that must arrive whole may need several pages at once.
+        wanted = if buffers.done() == 0 { wanted + 1 } else { 1 };
+        if outcome != Err(Errno::EFAULT) || was_refused {
+            break outcome;
+        }
+        if let Err(killed) = task.preempt_killable() {
+            break Err(killed);
+        }
+    };
+    if moved > 0 { Ok(moved) } else { outcome.and(Ok(0)) }
 }
 
 /// Runs `step` on each part of a write. It is told how many bytes have moved before.

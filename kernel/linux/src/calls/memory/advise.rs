@@ -3,6 +3,7 @@
 use linux_raw_sys::general::*;
 use pagoda_core::reclaim;
 use pagoda_hal::{PAGE_SIZE, Rights, VirtAddr, VirtRange};
+use pagoda_vm::mechanisms::HugeAdvice;
 use pagoda_vm::{Backing, OnFork};
 
 use super::pages;
@@ -23,6 +24,7 @@ enum Advice {
     Free,
     Remove,
     Populate(Rights),
+    Huge(HugeAdvice),
     /// As for `Space::set_on_fork`.
     OnFork(Option<OnFork>, OnFork),
 }
@@ -34,8 +36,10 @@ pub fn madvise(task: &mut Task, address: VirtAddr, len: usize, advice: u32) -> R
         MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_WILLNEED => Advice::Hint,
         MADV_COLD => Advice::Age,
         MADV_PAGEOUT => Advice::PageOut,
-        // There are no huge pages and no core dumps.
-        MADV_NOHUGEPAGE | MADV_DONTDUMP | MADV_DODUMP => Advice::Hint,
+        MADV_HUGEPAGE => Advice::Huge(HugeAdvice::Wanted),
+        MADV_NOHUGEPAGE => Advice::Huge(HugeAdvice::Unwanted),
+        // There are no core dumps.
+        MADV_DONTDUMP | MADV_DODUMP => Advice::Hint,
         MADV_DONTNEED | MADV_DONTNEED_LOCKED => Advice::Discard,
         MADV_FREE => Advice::Free,
         MADV_REMOVE => Advice::Remove,
@@ -45,7 +49,7 @@ pub fn madvise(task: &mut Task, address: VirtAddr, len: usize, advice: u32) -> R
         MADV_DOFORK => Advice::OnFork(Some(OnFork::Omit), OnFork::Inherit),
         MADV_WIPEONFORK => Advice::OnFork(Some(OnFork::Inherit), OnFork::Wipe),
         MADV_KEEPONFORK => Advice::OnFork(Some(OnFork::Wipe), OnFork::Inherit),
-        // Gap in madvise: no guards, poisoning, merging or huge pages.
+        // Gap in madvise: no guards, poisoning, merging or `MADV_COLLAPSE`.
         _ => return Err(unknown(task, "madvise:advice", advice, Errno::EINVAL)),
     };
     len.checked_next_multiple_of(PAGE_SIZE)
@@ -64,6 +68,7 @@ pub fn madvise(task: &mut Task, address: VirtAddr, len: usize, advice: u32) -> R
         Advice::Discard | Advice::Free => task.space.discard(range)?,
         Advice::Remove => remove(task, range)?,
         Advice::Populate(access) => populate(task, range, access)?,
+        Advice::Huge(advice) => task.space.advise_huge_pages(range, advice)?,
         Advice::OnFork(from, to) => task.space.set_on_fork(range, from, to)?,
     }
     Ok(0)

@@ -4,6 +4,7 @@ mod advise;
 mod map;
 mod remap;
 mod residence;
+mod userfault;
 
 use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
 
@@ -37,6 +38,7 @@ pub fn dispatch(task: &mut Task, number: u32, args: [usize; 6]) -> Option<Result
         __NR_munlock => residence::munlock(task, address, len),
         __NR_mlockall => residence::mlockall(task, address.0 as u32),
         __NR_munlockall => residence::munlockall(task),
+        __NR_userfaultfd => userfault::userfaultfd(task, address.0 as u32),
         _ => return None,
     })
 }

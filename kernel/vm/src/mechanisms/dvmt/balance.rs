@@ -15,17 +15,17 @@ pub(in crate::mechanisms) struct EvictionBalance {
 
 impl EvictionBalance {
     /// Evicts a batch of the kind whose turn it is, or else of the other. So a thread waits for a
-    /// token's owner only if nothing else can be evicted. `evict_mapped` evicts ordinary pages.
+    /// token's owner only if nothing else can be evicted. `evict_ordinary` evicts ordinary pages.
     pub fn evict<M: Machine>(
         &mut self,
         urgent: bool,
         clock: fn() -> u64,
-        mut evict_mapped: impl FnMut() -> Eviction,
+        mut evict_ordinary: impl FnMut() -> Eviction,
     ) -> Eviction {
         let granted_first = self.granted_debt > 0;
         let mut evict_kind = |granted| {
             let (total, share) = (M::frames().total() as i64, M::vm().granted_pages() as i64);
-            let outcome = if granted { evict_granted::<M>(clock()) } else { evict_mapped() };
+            let outcome = if granted { evict_granted::<M>(clock()) } else { evict_ordinary() };
             if let Eviction::Evicted(pages) = outcome {
                 let change = pages as i64 * if granted { share - total } else { share };
                 let limit = total * MAX_TRANSFER as i64;

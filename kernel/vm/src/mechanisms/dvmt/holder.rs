@@ -1,8 +1,6 @@
 //! What the rest of the kernel asks about an address space's regions.
 
-use core::sync::atomic::Ordering::Relaxed;
-
-use pagoda_hal::{PAGE_SIZE, VirtAddr, VirtRange};
+use pagoda_hal::{PAGE_SIZE, VirtAddr};
 
 use super::Region;
 use crate::mechanisms::Pager;
@@ -10,17 +8,6 @@ use crate::table::user_range;
 use crate::{Backing, Machine, Space};
 
 impl<M: Machine> Space<M> {
-    /// True if it has ever mapped a region.
-    #[inline]
-    pub fn has_regions(&self) -> bool {
-        self.mechanisms.has_regions.load(Relaxed)
-    }
-
-    /// True if any part of `range` is in a region.
-    pub fn overlaps_region(&self, range: VirtRange) -> bool {
-        self.layout.read().mappings.within(range).any(|(_, mapping)| mapping.has_pager())
-    }
-
     /// Returns the sum of [`Region::count_pages`] over its regions.
     pub fn count_granted(&self, census: u64) -> usize {
         let layout = self.layout.read();

@@ -10,7 +10,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_abi::calls::FrameName;
-use pagoda_base::sync::{Lock, RawLock};
+use pagoda_base::sync::Lock;
 use pagoda_hal::Pfn;
 
 use super::frame_ids::{CHUNK_FRAMES, Departure, FrameId};
@@ -18,6 +18,7 @@ use super::swap::Notice;
 use super::{FrameMarks, Region};
 use crate::frames::Run;
 use crate::pageout::Slot;
+use crate::registry::Registry;
 use crate::{Error, Frame, Machine, Result, shortage};
 
 const GENERATIONS: u64 = 1 << (u64::BITS - FrameName::FRAME_BITS);
@@ -32,25 +33,18 @@ fn search_cost<M: Machine>(region: &Region<M>) -> usize {
 }
 
 /// Every pool, for the evictor to choose from.
-pub(in crate::mechanisms) struct Pools<M: Machine>(RawLock<M, BTreeMap<u64, Weak<Pool<M>>>>);
+pub(in crate::mechanisms) type Pools<M> = Registry<M, u64, Pool<M>>;
 
-impl<M: Machine> Pools<M> {
-    /// Returns an empty list.
-    pub fn new() -> Self {
-        Self(RawLock::new(BTreeMap::new()))
-    }
-
-    /// Yields each pool that is alive. The list is locked only to find the next.
-    pub(super) fn iter(&self) -> impl Iterator<Item = Arc<Pool<M>>> {
-        let from = |id| self.0.lock().range(id..).find_map(|(_, pool)| pool.upgrade());
-        core::iter::successors(from(0), move |pool| from(pool.id + 1))
-    }
+/// Yields each pool that is alive. The list is locked only to find the next.
+pub(super) fn all_pools<M: Machine>() -> impl Iterator<Item = Arc<Pool<M>>> {
+    let from = |id| M::vm().mechanisms.pools.first_in(id..);
+    core::iter::successors(from(0), move |pool| from(pool.id + 1))
 }
 
 /// The frames of one owning token.
-pub(super) struct Pool<M: Machine> {
+pub(in crate::mechanisms) struct Pool<M: Machine> {
     pub id: u64,
-    pub state: Lock<M, PoolState<M>>,
+    pub(super) state: Lock<M, PoolState<M>>,
 }
 
 /// Where a name is, if not in the frame that it was granted in.
@@ -185,7 +179,7 @@ impl<M: Machine> Pool<M> {
             census: 0,
         };
         let pool = Arc::new(Self { id, state: Lock::new(state) });
-        M::vm().mechanisms.pools.0.lock().insert(id, Arc::downgrade(&pool));
+        M::vm().mechanisms.pools.add(id, &pool);
         pool
     }
 
@@ -210,7 +204,7 @@ impl<M: Machine> Pool<M> {
 
     /// Yields consecutive names, each with the pool locked. The lock is dropped between two, so
     /// that a long run keeps no other CPU waiting.
-    pub fn each_name(
+    pub(super) fn each_name(
         &self,
         first: FrameName,
         pages: usize,
@@ -247,11 +241,6 @@ impl<M: Machine> Drop for Pool<M> {
         for chunk in self.state.get_mut().chunks.clone() {
             M::vm().mechanisms.frame_ids.untag_pool(chunk, self.id);
         }
-        let mut pools = M::vm().mechanisms.pools.0.lock();
-        pools.remove(&self.id);
-        if pools.is_empty() {
-            // An emptied map keeps its root node, which would count as a leak.
-            pools.clear();
-        }
+        M::vm().mechanisms.pools.remove(self.id);
     }
 }

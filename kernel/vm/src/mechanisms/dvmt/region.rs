@@ -91,7 +91,7 @@ impl<M: Machine> Region<M> {
             misses: OpenMisses::new(),
         });
         region.token.pool.state.lock().add_region(&region)?;
-        space.mechanisms.has_regions.store(true, Relaxed);
+        space.note_paged_by_user();
         let mapping =
             Mapping::new(Backing::Pager(Pager::Region(region.clone())), region.token.rights());
         let start =

@@ -16,7 +16,7 @@ use pagoda_abi::calls::FrameName;
 use pagoda_abi::counters::Counter;
 
 use super::frame_ids::{Departure, FrameId};
-use super::pool::{Absent, Displaced, Pool, PoolState};
+use super::pool::{Absent, Displaced, Pool, PoolState, all_pools};
 use super::{FrameMarks, Token};
 use crate::pageout::{Obstacle, Slot, Victims, page_out, read_slots};
 use crate::{Error, Eviction, Frame, MAX_TRANSFER, Machine, Result, Vm, shortage};
@@ -102,13 +102,13 @@ impl<M: Machine> Vm<M> {
     /// has `patience` from `now` to answer: `Waiting` means that a notice is out. No lock may be held.
     pub fn evict_granted(&self, now: u64, patience: u64) -> Eviction {
         let has_room = self.swap.get().is_some_and(|swap| swap.slots.free() > 0);
-        let pools = (has_room && self.granted_pages() > 0).then(|| self.mechanisms.pools.iter());
+        let pools = (has_room && self.granted_pages() > 0).then(all_pools::<M>);
         let pools = pools.into_iter().flatten().inspect(|_| self.sweep());
         let Some(largest) = pools.max_by_key(|pool| pool.state.lock().resident) else {
             return Eviction::Stuck;
         };
         // A whole batch can be rescued, which is no sign that nothing can be evicted.
-        let others = self.mechanisms.pools.iter().filter(|pool| pool.state.lock().resident > 0);
+        let others = all_pools::<M>().filter(|pool| pool.state.lock().resident > 0);
         for pool in core::iter::repeat_n(largest, BATCH_ATTEMPTS).chain(others) {
             if let Some(outcome) = pool.state.lock().consult_owner(now, patience) {
                 return outcome;

@@ -10,7 +10,12 @@
 //! ```
 //! So this mechanism publishes the version early, and has the evictor come back later if some CPU
 //! still lags. The protocol's steps and their order are the same, so it is just as safe.
+//!
+//! Programs go on taking memory while the evictor waits. So it starts one watermark earlier than the
+//! plain one, and stops waiting at the watermark where that one would start. From there until that one
+//! would stop, the two do the same, so a thread has to wait for memory no sooner.
 
+use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::choice::Swapout;
 
 use crate::Machine;
@@ -23,7 +28,15 @@ pub(super) fn after_deactivate<M: Machine>(table: &mut LockedLeaf<M>) {
     }
 }
 
-/// True if the evictor should wait for ticks. A thread that needs memory now cannot.
-pub(super) fn can_wait<M: Machine>(urgent: bool) -> bool {
-    !urgent && M::settings().is(Swapout::Lazy)
+/// The evictor starts one watermark early, and so has that much memory to spend on waiting.
+pub(super) fn has_head_start<M: Machine>() -> bool {
+    M::settings().is(Swapout::Lazy)
+}
+
+/// Returns what counts the interrupts of background eviction, or `None` if it should wait for ticks.
+pub(super) fn background_interrupts<M: Machine>() -> Option<Counter> {
+    if !M::settings().is(Swapout::Lazy) {
+        return Some(Counter::IpiSwap);
+    }
+    M::frames().period().is_scarce().then_some(Counter::IpiSwapLate)
 }

@@ -79,8 +79,11 @@ pub(super) fn may_defer<M: Machine>(
 
 /// True if a stale entry could do more than waste a store on a dead frame: others would see late
 /// stores to shared memory (L7), and a frame that a pager takes back must be out of reach at once (D3).
+/// A watcher must hear of the first access to a page that has gone (U1).
 fn needs_synchronous_unmap<M: Machine>(mapping: &Mapping<M>) -> bool {
-    mapping.is_shared() && mapping.rights.contains(Rights::WRITE) || mapping.has_pager()
+    mapping.is_shared() && mapping.rights.contains(Rights::WRITE)
+        || mapping.has_pager()
+        || mapping.mechanisms.watch.is_some()
 }
 
 /// Flushes this CPU now, and leaves the others to their next sweep. It falls back to interrupts if
@@ -133,6 +136,12 @@ pub(super) fn await_discard<M: Machine>(layout: &Layout<M>, pages: VirtRange) {
     if FormatOf::<M>::CONFLICTS_ABORT && quarantine.holds_mapped_pages {
         quarantine.settle(&layout.context, pages, Counter::IpiDiscard);
     }
+}
+
+/// Makes sure that no CPU holds a stale entry in `pages`, for a caller that only shares the address
+/// space's lock (L3).
+pub(super) fn settle<M: Machine>(layout: &Layout<M>, pages: VirtRange, cause: Counter) {
+    layout.mechanisms.quarantine.settle(&layout.context, pages, cause);
 }
 
 /// Ends every epoch, because a file has been cut short. A lazy unmap of it has left the file's reverse

@@ -18,9 +18,11 @@ pub(super) struct FrameGroup<M: Machine> {
 }
 
 impl<M: Machine> FrameGroup<M> {
-    /// Takes a group from the allocator, with no frame claimed.
-    pub fn allocate() -> Result<Self> {
-        let (first, pages) = (M::frames().take_cached_block()?, group_pages::<M>());
+    /// Makes a group, with no frame claimed, of the block that `preferred` has taken from the
+    /// allocator, or else of any.
+    pub fn allocate(preferred: impl FnOnce() -> Option<Pfn>) -> Result<Self> {
+        let first = preferred().map_or_else(|| M::frames().take_cached_block(), Ok)?;
+        let pages = group_pages::<M>();
         split_block::<M>(first, pages);
         Ok(Self { first, unclaimed: u32::MAX >> (32 - pages), machine: PhantomData })
     }

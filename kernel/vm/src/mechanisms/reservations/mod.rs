@@ -19,7 +19,7 @@ use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
 use pagoda_abi::settings::choice::Reserve;
 use pagoda_base::Settings;
-use pagoda_hal::{PAGE_SIZE, Pte, VirtAddr, VirtRange};
+use pagoda_hal::{PAGE_SIZE, Pfn, Pte, VirtAddr, VirtRange};
 
 use super::Policy;
 use crate::frames::{FrameTuning, Unfilled};
@@ -27,7 +27,7 @@ use crate::space::{Fault, Intent, Scope};
 use crate::table::LockedLeaf;
 use crate::{Machine, Space};
 pub use table::ReservationFacts;
-pub(super) use table::{Registry, Reservations};
+pub(super) use table::{AllReservations, Reservations, dissolve_while};
 
 /// Has each CPU cache whole groups, and says how much memory must be free for reservations to be made.
 pub(super) fn frame_tuning(settings: &Settings) -> FrameTuning {
@@ -50,11 +50,13 @@ fn group_around<M: Machine>(page: VirtAddr) -> VirtRange {
 }
 
 /// Returns the frame that is reserved for the faulting page, after making a reservation if the rest
-/// of its group could still be faulted in. `None` leaves the choice to the allocator.
+/// of its group could still be faulted in. `None` leaves the choice to the allocator. Given a group's
+/// address, `preferred` may supply the block for it.
 #[inline]
 pub(super) fn choose_frame<M: Machine>(
     fault: &Fault<M>,
     table: &LockedLeaf<M>,
+    preferred: impl FnOnce(VirtAddr) -> Option<Pfn>,
 ) -> Option<Unfilled<M>> {
     if !M::settings().is(Reserve::On) {
         return None;
@@ -71,7 +73,12 @@ pub(super) fn choose_frame<M: Machine>(
             && fault.layout.mappings.bytes() >> 20 >= least_mib
             && (table.first_entry(mapped).is_none() || mapped.pages().all(untouched))
     };
-    fault.space.mechanisms.reservations.allocate(fault.page, &fault.space.context, worthwhile)
+    fault.space.mechanisms.reservations.allocate(
+        fault.page,
+        &fault.space.context,
+        worthwhile,
+        preferred,
+    )
 }
 
 /// Ends the reservations that an edit has left without a purpose.
@@ -92,7 +99,8 @@ pub(super) fn after_edit<M: Machine>(space: &Space<M>, scope: Scope) {
 /// will come back in another frame, so its group can no longer be contiguous.
 pub(super) fn after_page_out<M: Machine>(table: &LockedLeaf<M>, page: VirtAddr) {
     for sharer in table.sharers() {
-        M::vm().mechanisms.reservations.dissolve(sharer.id, VirtRange::new(page, PAGE_SIZE));
+        let reservations = M::vm().mechanisms.reservations.get(sharer.id);
+        reservations.inspect(|it| it.dissolve(VirtRange::new(page, PAGE_SIZE)));
     }
 }
 

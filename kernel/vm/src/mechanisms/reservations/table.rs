@@ -14,6 +14,7 @@ use super::group::FrameGroup;
 use super::group_around;
 use crate::Machine;
 use crate::frames::Unfilled;
+use crate::registry::Registry;
 use crate::tlb::Context;
 
 /// How many locks a table is split over, so that threads which fault under different leaf tables
@@ -116,7 +117,7 @@ impl<M: Machine> Reservations<M> {
     pub fn new(id: u64, parent: Option<&Arc<Self>>) -> Arc<Self> {
         let parent = parent.map(Arc::downgrade).unwrap_or_default();
         let this = Arc::new(Self { id, shards: [const { RawLock::new(Shard::EMPTY) }; _], parent });
-        M::vm().mechanisms.reservations.0.lock().insert(id, Arc::downgrade(&this));
+        M::vm().mechanisms.reservations.add(id, &this);
         this
     }
 
@@ -126,21 +127,24 @@ impl<M: Machine> Reservations<M> {
     }
 
     /// Returns the frame that is reserved for `page`, here or by the parent. If its group has no
-    /// reservation, it makes one, provided that `worthwhile` agrees. The caller holds the lock of
-    /// the page's leaf table.
+    /// reservation, it makes one, provided that `worthwhile` agrees, and with the frames that
+    /// `preferred` has for it, if any. The caller holds the lock of the page's leaf table.
     #[inline]
     pub fn allocate(
         &self,
         page: VirtAddr,
         context: &Context<M>,
         worthwhile: impl FnOnce(VirtRange) -> bool,
+        preferred: impl FnOnce(VirtAddr) -> Option<Pfn>,
     ) -> Option<Unfilled<M>> {
         let group = group_around::<M>(page);
         let slot = (page - group.start) / PAGE_SIZE;
         let inherited = || self.parent.upgrade()?.claim(group.start, slot, false);
         let claimed = match self.claim(group.start, slot, true).or_else(inherited) {
             Some(claimed) => claimed,
-            None if worthwhile(group) => return self.reserve(group.start, slot, context),
+            None if worthwhile(group) => {
+                return self.reserve(group.start, slot, context, preferred);
+            }
             None => None,
         };
         claimed.inspect(|_| context.count(Counter::ReservationHits, 1))
@@ -152,8 +156,15 @@ impl<M: Machine> Reservations<M> {
     }
 
     /// Makes a reservation for `group`, and claims its frame number `slot`.
-    fn reserve(&self, group: VirtAddr, slot: usize, context: &Context<M>) -> Option<Unfilled<M>> {
-        let Some(Ok(frames)) = M::frames().is_plentiful().then(FrameGroup::allocate) else {
+    fn reserve(
+        &self,
+        group: VirtAddr,
+        slot: usize,
+        context: &Context<M>,
+        preferred: impl FnOnce(VirtAddr) -> Option<Pfn>,
+    ) -> Option<Unfilled<M>> {
+        let allocate = || FrameGroup::allocate(|| preferred(group));
+        let Some(Ok(frames)) = M::frames().is_plentiful().then(allocate) else {
             context.count(Counter::ReservationFallbacks, 1);
             return None;
         };
@@ -231,43 +242,18 @@ impl<M: Machine> Reservations<M> {
 
 impl<M: Machine> Drop for Reservations<M> {
     fn drop(&mut self) {
-        let mut registry = M::vm().mechanisms.reservations.0.lock();
-        registry.remove(&self.id);
-        if registry.is_empty() {
-            // An emptied map keeps a node, which would count as a leak.
-            registry.clear();
-        }
+        M::vm().mechanisms.reservations.remove(self.id);
     }
 }
 
-/// Every reservation table, for reclaim.
-pub(in crate::mechanisms) struct Registry<M: Machine>(
-    RawLock<M, BTreeMap<u64, Weak<Reservations<M>>>>,
-);
+/// Every reservation table, by its address space's ID, for reclaim.
+pub(in crate::mechanisms) type AllReservations<M> = Registry<M, u64, Reservations<M>>;
 
-impl<M: Machine> Registry<M> {
-    /// Returns a registry with no tables.
-    pub const fn new() -> Self {
-        Self(RawLock::new(BTreeMap::new()))
-    }
-
-    fn first_from(&self, id: u64) -> Option<Arc<Reservations<M>>> {
-        self.0.lock().range(id..).find_map(|(_, table)| table.upgrade())
-    }
-
-    /// Ends all the reservations of one address space after another, for as long as that is
-    /// `needed`.
-    pub fn dissolve_while(&self, needed: impl Fn() -> bool) {
-        let mut next = 0;
-        while let Some(table) = self.first_from(next).filter(|_| needed()) {
-            table.shards.iter().for_each(|shard| *shard.lock() = Shard::EMPTY);
-            next = table.id + 1;
-        }
-    }
-
-    /// [`Reservations::dissolve`] for the address space with this ID.
-    pub fn dissolve(&self, id: u64, range: VirtRange) {
-        let table = self.0.lock().get(&id).and_then(Weak::upgrade);
-        table.inspect(|table| table.dissolve(range));
+/// Ends all the reservations of one address space after another, for as long as that is `needed`.
+pub(in crate::mechanisms) fn dissolve_while<M: Machine>(needed: impl Fn() -> bool) {
+    let mut next = 0;
+    while let Some(table) = M::vm().mechanisms.reservations.first_in(next..).filter(|_| needed()) {
+        table.shards.iter().for_each(|shard| *shard.lock() = Shard::EMPTY);
+        next = table.id + 1;
     }
 }

@@ -16,7 +16,10 @@
 //! - Every sharer has the same mappings over it, so one sharer's read fault may fill it for all.
 //!
 //! Whatever would break either promise first *unshares* the table, which gives its address space a
-//! copy of its own (S1).
+//! copy of its own (S1). A table with no private page at all can be written while it is shared, which
+//! is the subject of `shared_memory`.
+
+mod shared_memory;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::choice::Fork;
@@ -29,10 +32,13 @@ use crate::space::{Fault, Intent, Layout, Scope};
 use crate::table::{LinkedLeaf, LockedLeaf, Subtree, leaf_span};
 use crate::tlb::Invalidation;
 use crate::{FormatOf, Machine, Mapping, OnFork, Result};
+use shared_memory::covers_table;
+pub(super) use shared_memory::{Joinable, Listing, align, link_table};
 
 /// Links one of the parent's leaf tables into the child, and returns true, if the two will have the
 /// same mappings over it. The table under `stack` is left to be copied, since both are about to write
-/// to it.
+/// to it. A huge page is linked whatever `fork` is set to, since a plain `fork` too would copy only its
+/// one entry.
 #[inline]
 pub(super) fn share_with_child<M: Machine>(
     parent: &Layout<M>,
@@ -42,21 +48,47 @@ pub(super) fn share_with_child<M: Machine>(
     invalidation: &mut Invalidation<M>,
 ) -> Result<bool> {
     let span = leaf.table.span;
-    let is_plain = |it: &Mapping<M>| it.on_fork == OnFork::Inherit && !it.locked;
-    let alike = || parent.mappings.within(span).all(|(_, it)| is_plain(it));
-    if !M::settings().is(Fork::Share) || span.contains(stack) || !alike() {
+    let is_plain = |it: &Mapping<M>| {
+        it.on_fork == OnFork::Inherit && !it.locked && it.mechanisms.watch.is_none()
+    };
+    let is_huge = leaf.is_huge();
+    if !is_huge && (!M::settings().is(Fork::Share) || span.contains(stack)) {
         return Ok(false);
     }
+    let mut stays_writable = false;
+    for (part, mapping) in parent.mappings.within(span) {
+        if !is_plain(mapping) {
+            return Ok(false);
+        }
+        // The child's first store to a file has to fault, so that the file's time moves.
+        stays_writable = covers_table(part, mapping) && mapping.timed_object().is_none();
+        if part.end == span.end {
+            break;
+        }
+    }
     let mut table = leaf.table.lock();
-    if FormatOf::<M>::LINKS_PROTECT {
-        leaf.forbid_writes(invalidation);
-    } else if !table.is_shared() {
-        table.write_protect(invalidation);
+    if !stays_writable {
+        protect_private_pages(leaf, &mut table, invalidation);
     }
     let reference = Subtree::share_leaf(&mut table, &child.context)?;
     drop(table);
-    child.tree.attach(span, reference, !FormatOf::<M>::LINKS_PROTECT)?;
+    let writable = !FormatOf::<M>::LINKS_PROTECT || stays_writable && leaf.is_writable();
+    child.tree.attach(span, reference, writable, is_huge)?;
     Ok(true)
+}
+
+/// Keeps the parent from writing to any private page of a table that it is about to share.
+#[inline]
+fn protect_private_pages<M: Machine>(
+    leaf: &LinkedLeaf<M>,
+    table: &mut LockedLeaf<M>,
+    invalidation: &mut Invalidation<M>,
+) {
+    if FormatOf::<M>::LINKS_PROTECT {
+        leaf.forbid_writes(table, invalidation);
+    } else if !table.is_shared() {
+        table.write_protect(invalidation);
+    }
 }
 
 /// The gate: unshares each table that an edit is going to change (S1).
@@ -89,7 +121,7 @@ pub(super) fn unshare<M: Machine>(layout: &mut Layout<M>, mut range: VirtRange) 
         pacer.after(LEAF_ENTRIES);
         let span = leaf.table.span;
         range.start = span.end;
-        if take_over(layout, &leaf, &leaf.table.lock()) {
+        if claim_for_edit(layout, &leaf) {
             continue;
         }
         let copy = Subtree::new_leaf(&layout.context, span)?;
@@ -108,6 +140,17 @@ pub(super) fn unshare<M: Machine>(layout: &mut Layout<M>, mut range: VirtRange) 
     Ok(())
 }
 
+/// [`take_over`], after which no other address space can join the table either (S12).
+#[inline]
+fn claim_for_edit<M: Machine>(layout: &Layout<M>, leaf: &LinkedLeaf<M>) -> bool {
+    let mut table = leaf.table.lock();
+    let is_private = take_over(layout, leaf, &table);
+    if is_private {
+        table.mechanisms_mut().listing = None;
+    }
+    is_private
+}
+
 /// Returns true if no other address space links the table. If the others have left it, its link is
 /// made writable again.
 #[inline]
@@ -116,7 +159,7 @@ fn take_over<M: Machine>(layout: &Layout<M>, leaf: &LinkedLeaf<M>, table: &Locke
         return false;
     }
     if !leaf.is_writable() {
-        leaf.allow_writes();
+        leaf.allow_writes(table);
         layout.context.count(Counter::LastSharerReuses, 1);
     }
     true
@@ -130,7 +173,32 @@ pub(super) fn admit_fault<M: Machine>(
     leaf: &LinkedLeaf<M>,
     table: &LockedLeaf<M>,
 ) -> bool {
-    take_over(fault.layout, leaf, table) || !fault.write
+    if !leaf.is_writable() && covers_table(fault.range, fault.mapping) {
+        return admit_to_shared_memory(fault, leaf, table);
+    }
+    take_over(fault.layout, leaf, table) || !fault.write || covers_table(fault.range, fault.mapping)
+}
+
+/// Lets any fault go ahead under a table of shared memory whose link is read-only. The first write
+/// makes the link writable.
+#[cold]
+fn admit_to_shared_memory<M: Machine>(
+    fault: &Fault<M>,
+    leaf: &LinkedLeaf<M>,
+    table: &LockedLeaf<M>,
+) -> bool {
+    if fault.write {
+        fault.mapping.timed_object().inspect(|object| object.note_store());
+        leaf.allow_writes(table);
+    }
+    true
+}
+
+/// True if a read of shared memory may make its entry writable. Under a shared table that has private
+/// pages too, it may not (S2).
+#[inline]
+pub(super) fn may_fill_writable<M: Machine>(fault: &Fault<M>, table: &LockedLeaf<M>) -> bool {
+    !table.is_shared() || covers_table(fault.range, fault.mapping)
 }
 
 /// Counts a fault that has filled an entry for every sharer of its table.
