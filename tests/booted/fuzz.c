@@ -26,7 +26,8 @@ enum { BATCH = 250, ARENA_PAGES = 8, SLOT = 128, NOBODY = 65534, HEADERS = 768 }
 
 static struct { atomic_long calls; atomic_char started, missing[CALLS], succeeded[CALLS]; } *tally;
 static __thread uint64_t state;
-static char *arena;
+static char *arena, *tables;
+static long userfaults;
 static long self, began_as_root, segment, semaphores;
 
 static uint64_t next(void) { /* SplitMix64 */
@@ -112,6 +113,37 @@ static int open_everything(void) {
     return failed;
 }
 
+/* A huge page, a leaf table of shared memory that a child has too, and pages that a userfaultfd watches.
+ * Nothing answers that, so an access to one of those gets a signal. */
+static void map_whole_tables(void) {
+    tables = map(6 * MIB / PAGE, ANON);
+    madvise(tables, 2 * MIB, MADV_HUGEPAGE);
+    mmap(tables + 2 * MIB, 2 * MIB, RW, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    tables[0] = tables[2 * MIB] = tables[4 * MIB] = 1;
+    if (next() % 2 && !fork()) for (;;) tables[2 * MIB]++, nap(1);
+    userfaults = syscall(SYS_userfaultfd, O_NONBLOCK | 1);
+    ioctl(userfaults, 0xc018aa3f, (uint64_t[3]){0xaa, 1 << 7});
+    ioctl(userfaults, 0xc020aa00, (uint64_t[4]){(uintptr_t)tables + 4 * MIB, 2 * MIB, 3});
+}
+
+/* Some whole pages of those, in `it[0]` and `it[1]`. */
+static void aim_at_tables(long *it) {
+    static const long lengths[] = {PAGE, PAGE, 3 * PAGE, 2 * MIB, 4 * MIB};
+    it[0] = (long)tables + next() % 3 * 2 * MIB + next() % 2 * (next() % 4) * PAGE, it[1] = ONE_OF(lengths);
+}
+
+/* One of a userfaultfd's requests on a range, mostly well formed. */
+static void request_userfault(void) {
+    static const unsigned requests[] = {0xc020aa00, 0x8010aa01, 0x8010aa02, 0xc028aa03, 0xc020aa04, 0xc018aa06};
+    long range[2];
+    aim_at_tables(range);
+    unsigned request = ONE_OF(requests);
+    uint64_t words[5] = {(unsigned long)range[0], range[1], next() % 4, next() % 4};
+    if (request == 0xc028aa03) words[2] = words[1], words[1] = (uintptr_t)arena;
+    if (next() % 4 == 0) words[next() % 4] = value();
+    syscall(SYS_ioctl, userfaults, request, words);
+}
+
 static int is_among(long number, const long *numbers, size_t count) {
     while (count && numbers[count - 1] != number) count--;
     return count;
@@ -122,6 +154,7 @@ static void *make_calls(void *seed) {
     static const long aimed_calls[] = {SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, SYS_prlimit64,
                                        SYS_process_vm_writev};
     static const long segment_calls[] = {SYS_shmat, SYS_shmctl}, semaphore_calls[] = {SYS_semop, SYS_semtimedop, SYS_semctl};
+    static const long range_calls[] = {SYS_munmap, SYS_mprotect, SYS_madvise, SYS_mremap, SYS_mlock, SYS_msync};
     long thread = syscall(SYS_gettid);
     state = (uintptr_t)seed;
     for (int made = 0; made < BATCH;) {
@@ -133,6 +166,7 @@ static void *make_calls(void *seed) {
         if (is_among(number, aimed_calls, COUNT(aimed_calls)) && began_as_root) it[0] = self;
         if (is_among(number, segment_calls, COUNT(segment_calls)) && next() % 4) it[0] = segment;
         if (is_among(number, semaphore_calls, COUNT(semaphore_calls)) && next() % 4) it[0] = semaphores;
+        if (next() % 32 == 0) index = number = ONE_OF(range_calls), aim_at_tables(it), request_userfault();
         made++, tally->calls++;
         long result = syscall(number, it[0], it[1], it[2], it[3], it[4], it[5]);
         if (syscall(SYS_gettid) != thread) syscall(SYS_exit, 0);
@@ -147,6 +181,7 @@ static void work(void) {
     CHECK(setsid() > 0 && !mkdir("/tmp/work", 0) && !chmod("/tmp/work", 0777) && !mkdir("/tmp/work/in", 0));
     CHECK(!chmod("/tmp/work/in", 0777) && !chdir("/tmp/work/in") && (began_as_root || !setuid(NOBODY)));
     open_everything();
+    map_whole_tables();
     /* Ends most waits. */
     catch_signal(SIGALRM, do_nothing, 0);
     signal(SIGPIPE, SIG_IGN);

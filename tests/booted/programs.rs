@@ -17,6 +17,7 @@ const VARIANTS: &[(&str, &str, &str)] = &[
     ("vm-cases", "fork_copy", "--set fork=copy"),
     ("vm-cases", "dvmt_off", "--set dvmt=off"),
     ("vm-cases", "reserve_off", "--set reserve=off"),
+    ("vm-cases", "huge_always", "--set huge=always"),
     ("vm-cases", "tiny_rings", "--set ring_size=1 --set tag_pool=1"),
     ("vm-cases", "kpti", "--set kpti=on"),
     ("vm-cases", "few_asids", "--set asids=1"),
@@ -43,7 +44,8 @@ fn applies(variant: &str, arch: Arch) -> bool {
 
 /// Divides the programs' reports.
 const NEXT: &str = "==>";
-/// `exhaustion` takes time in proportion to the RAM that it has to fill.
+/// These take time in proportion to the RAM that they have to fill.
+const FILL_MEMORY: &[&str] = &["exhaustion", "huge-pages"];
 const SMALL: &str = "--mem 112M";
 /// What ARM code, as against Thumb, could change.
 const IN_BOTH_INSTRUCTION_SETS: &[&str] =
@@ -55,7 +57,7 @@ pub fn add(suite: &mut Suite) {
         let mut test = |libc: Libc, variant: &str, options: &'static str| {
             let program = program.clone();
             suite.test(format!("programs::{program}::{}::{variant}", libc.name()), move || {
-                let memory = if program == "exhaustion" { SMALL } else { "" };
+                let memory = if FILL_MEMORY.contains(&&*program) { SMALL } else { "" };
                 let options = format!("{memory} {options}");
                 run(&options, c::program(&program, libc)).succeeds().passes_tap();
             });

@@ -90,6 +90,15 @@ fn reservations_keep_host_entries_together() {
     assert!(lines(&on) < 1.05 && lines(&off) > 2.0, "{} and {}", lines(&on), lines(&off));
 }
 
+/// The table has 4,096 small pages or eight huge ones, and the TLB holds 1,024 entries of either.
+fn real_huge_pages_spare_the_walks() {
+    let [never, always] = ["never", "always"].map(|it| {
+        let results = results(&format!("--pairs radix --set huge={it}"), "far-gups:16");
+        number(&results["modelled"][0]["walks"])
+    });
+    assert!(never > 4096.0 && always < never / 20.0, "{never} and {always}");
+}
+
 fn shared_entries_spare_instruction_walks() {
     let [on, off] = ["on", "off"].map(|it| {
         let options = format!("--model cortex-a9 --pairs radix --set tlb_share={it}");
@@ -112,6 +121,11 @@ pub fn add(suite: &mut Suite) {
     suite.on_x86(
         "simulate::reservations_keep_host_entries_together",
         reservations_keep_host_entries_together,
+    );
+    let tier = if suite.arch == Arch::X86_64 { "" } else { "lengthy::" };
+    suite.test(
+        format!("simulate::{tier}real_huge_pages_spare_the_walks"),
+        real_huge_pages_spare_the_walks,
     );
     if suite.arch == Arch::Armv7 {
         suite.test(

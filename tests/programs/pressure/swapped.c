@@ -19,7 +19,7 @@ static long vmstat(const char *name) {
     return atol(strstr(text, name) + strlen(name));
 }
 
-/* With watermark_permille=150, eviction starts at 30% free and reservations last until 15%. */
+/* With watermark_permille=150, eviction has started by 30% free and reservations last until 15%. */
 static void a_swapped_page_ends_its_reservation(void) {
     char *sparse = map(GROUPS * GROUP, ANON);
     for (long group = 0; group < GROUPS; group++) sparse[group * GROUP * PAGE] = 1;

@@ -7,18 +7,21 @@ use pagoda_runtime::{println, thread};
 
 use crate::plan::Plan;
 
-/// Each group is excused if its setting is held at anything but the default.
-const MECHANISMS: &[(Option<Setting>, &[Counter])] = {
+/// Each group is excused if one of its settings is held at anything but the default.
+const MECHANISMS: &[(&[Setting], &[Counter])] = {
     use Counter::*;
     &[
-        (None, &[CowCopies, FileFaults, PagesEvicted, MajorFaults]),
-        (Some(Setting::Shootdown), &[ShootdownsLazy]),
-        (Some(Setting::SwapCache), &[SwapCacheHits]),
-        (Some(Setting::SwapFiles), &[FilePagesUnmapped, FilePagesEvicted]),
-        (Some(Setting::Fork), &[TablesShared, TablesUnshared]),
-        (Some(Setting::TlbShare), &[GroupsFounded, GroupsLeft]),
-        (Some(Setting::Dvmt), &[DvmtUpcalls, IpcCalls, DvmtInserts, DvmtSwapIns]),
-        (Some(Setting::Reserve), &[ReservationsMade, ReservationHits, ReservedPagesReturned]),
+        (&[], &[CowCopies, FileFaults, PagesEvicted, MajorFaults]),
+        (&[Setting::Shootdown], &[ShootdownsLazy]),
+        (&[Setting::SwapCache], &[SwapCacheHits]),
+        (&[Setting::SwapFiles], &[FilePagesUnmapped, FilePagesEvicted]),
+        (&[Setting::Fork], &[TablesShared, TablesUnshared]),
+        (&[Setting::Fork, Setting::ShmTables], &[ShmTablesJoined]),
+        (&[Setting::Huge], &[HugeFaults, HugeSplits]),
+        (&[Setting::Userfaultfd], &[UserfaultsMissing, UserfaultsProtected]),
+        (&[Setting::TlbShare], &[GroupsFounded, GroupsLeft]),
+        (&[Setting::Dvmt], &[DvmtUpcalls, IpcCalls, DvmtInserts, DvmtSwapIns]),
+        (&[Setting::Reserve], &[ReservationsMade, ReservationHits, ReservedPagesReturned]),
     ]
 };
 
@@ -33,7 +36,8 @@ impl Coverage {
             let value = setting.parse(&vm::get(setting).unwrap()).ok();
             plan.held[setting as usize] && value != Some(setting.default_value())
         };
-        let mechanisms = MECHANISMS.iter().filter(|(setting, _)| !setting.is_some_and(is_off));
+        let mechanisms =
+            MECHANISMS.iter().filter(|(settings, _)| !settings.iter().copied().any(is_off));
         let mut expected = Vec::from_iter(mechanisms.flat_map(|it| it.1).copied());
         if thread::cpus().unwrap().len() == 1 {
             expected.retain(|&counter| counter != Counter::ShootdownsLazy);

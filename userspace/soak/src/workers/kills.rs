@@ -8,12 +8,23 @@ use pagoda_runtime::linux::{SIGCONT, SIGKILL, SIGSTOP};
 use pagoda_runtime::process::{self, Status};
 use pagoda_runtime::{fs, io, signal, time};
 
-use super::{Work, files, forks, regions, reservations, threads, zygote};
+use super::{
+    Work, files, forks, huge_pages, pools, regions, reservations, threads, userfaults, zygote,
+};
 use crate::calls;
 use crate::round::Round;
 
-const VICTIMS: [Work; 6] =
-    [threads::work, forks::work, files::work, zygote::work, regions::work, reservations::work];
+const VICTIMS: [Work; 9] = [
+    threads::work,
+    forks::work,
+    files::work,
+    zygote::work,
+    regions::work,
+    reservations::work,
+    huge_pages::work,
+    pools::work,
+    userfaults::work,
+];
 
 pub fn work(mut round: Round) {
     round.repeat(|round| {

@@ -2,12 +2,15 @@
 
 mod files;
 mod forks;
+mod huge_pages;
 mod kills;
+mod pools;
 mod pressure;
 mod regions;
 mod reservations;
 pub mod settings;
 mod threads;
+mod userfaults;
 mod zygote;
 
 use crate::round::Round;
@@ -21,6 +24,9 @@ pub const ALL: &[(&str, Work)] = &[
     ("zygote", zygote::work),
     ("regions", regions::work),
     ("reservations", reservations::work),
+    ("huge pages", huge_pages::work),
+    ("pools", pools::work),
+    ("userfaults", userfaults::work),
     ("pressure", pressure::work),
     ("kills", kills::work),
     ("settings", settings::work),
