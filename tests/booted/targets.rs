@@ -29,6 +29,12 @@ pub fn add(suite: &mut Suite) {
         "targets::side_by_side::lazy_eviction_sends_no_interrupt",
         lazy_eviction_sends_no_interrupt,
     );
+    suite.test("targets::a_pools_workers_hold_few_tables", a_pools_workers_hold_few_tables);
+    suite.test(
+        "targets::promotion_costs_a_sparse_program_nothing",
+        promotion_costs_a_sparse_program_nothing,
+    );
+    suite.test("targets::swapped_pages_are_read_once", swapped_pages_are_read_once);
     suite.test("targets::a_dense_program_wastes_little", a_dense_program_wastes_little);
     suite.test("targets::a_sparse_program_loses_no_memory", a_sparse_program_loses_no_memory);
     suite.on_x86(
@@ -166,6 +172,24 @@ fn lazy_eviction_sends_no_interrupt() {
     let [lazy, sync] = measured.sides("for swap");
     let [_, broadcasts] = measured.sides("broadcasts");
     assert!(lazy == 0.0 && sync + broadcasts > 0.0);
+}
+
+/// The pool is an eighth of the benchmark's, which leaves `off` eight more tables for each worker.
+fn a_pools_workers_hold_few_tables() {
+    let [on, off] =
+        measure_with("shared-pool", "--checked --sweep size=16").sides("tables per worker");
+    assert!(on <= 40.0 && off >= on + 28.0, "{on} and {off} KiB");
+}
+
+/// Each CPU's caches of the heap and of frames can move the figure by some pages.
+fn promotion_costs_a_sparse_program_nothing() {
+    let [always, promote, never] = measure("huge-sparse").sides("memory taken");
+    assert!(promote <= never + 32.0 && always >= 65_536.0, "{always}, {promote} and {never} KiB");
+}
+
+fn swapped_pages_are_read_once() {
+    let [on, off] = measure("swap-readers").sides("times that each page is read");
+    assert!(on < 1.125 && off > 7.0, "{on} and {off} times");
 }
 
 fn a_dense_program_wastes_little() {

@@ -13,6 +13,7 @@ mod conditions;
 mod dvmt;
 mod far;
 mod growth;
+mod huge;
 mod launch;
 mod long_calls;
 mod measure;
@@ -26,6 +27,7 @@ mod shootdown;
 mod store;
 mod thrash;
 mod turns;
+mod workers;
 mod zygote;
 
 use alloc::vec::Vec;
@@ -62,6 +64,10 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("host-ptes", reserve::host_ptes),
     ("dense", reserve::dense),
     ("sparse", reserve::sparse),
+    ("huge-sparse", huge::sparse),
+    ("huge-churn", huge::churn),
+    ("shared-pool", workers::shared_pool),
+    ("swap-readers", workers::swap_readers),
     ("null-call", basics::null_call),
     ("first-touch", basics::first_touch),
     ("cow-fault", basics::cow_fault),

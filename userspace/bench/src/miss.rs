@@ -4,15 +4,16 @@
 //! already, so no fault allocates, zeroes or copies one.
 #![allow(unsafe_code)]
 
+use alloc::boxed::Box;
 use core::ffi::c_void;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_dvmt::Flat;
 use pagoda_dvmt::server::{Placement, Translated};
-use pagoda_runtime::io::Fd;
 use pagoda_runtime::linux::*;
 use pagoda_runtime::memory::{Memory, PAGE_SIZE, READ_WRITE};
+use pagoda_runtime::userfault::{self, Userfault};
 use pagoda_runtime::vm::{self, Counter};
 use pagoda_runtime::{Errno, Result, signal, syscall, thread};
 
@@ -78,36 +79,16 @@ fn by_signal() -> Result<()> {
     measure(&memory, || memory.protect(0..BYTES, PROT_NONE))
 }
 
-/// Write protection is the mode of Linux's `userfaultfd` that has the least to do for a fault.
+/// Write protection is the mode of `userfaultfd` that has the least to do for a fault.
 fn by_userfaultfd() -> Result<()> {
-    const API: u64 = 0xaa;
-    const PROTECT: u64 = 1;
-    /// `_IOWR(0xaa, number, [u64; N])`
-    fn control<const N: usize>(faults: Fd, number: usize, mut record: [u64; N]) -> Result<()> {
-        let request = 0b11 << 30 | size_of_val(&record) << 16 | (API as usize) << 8 | number;
-        // SAFETY: the kernel keeps within the record.
-        unsafe { syscall!(__NR_ioctl, faults.0, request, record.as_mut_ptr()) }.map(drop)
-    }
-    let protect = |faults, start: u64, len: usize, mode| {
-        control(faults, _UFFDIO_WRITEPROTECT as usize, [start, len as u64, mode])
-    };
-
-    let memory = Memory::anonymous(BYTES)?;
-    let start = memory.address() as u64;
-    // SAFETY: no memory is involved.
-    let faults = Fd(unsafe { syscall!(__NR_userfaultfd, 0) }? as i32);
-    control(faults, _UFFDIO_API as usize, [API, UFFD_FEATURE_PAGEFAULT_FLAG_WP.into(), 0])?;
-    const MODE_WRITE_PROTECT: u64 = 2;
-    control(faults, _UFFDIO_REGISTER as usize, [start, BYTES as u64, MODE_WRITE_PROTECT, 0])?;
+    let (memory, faults) = (Memory::anonymous(BYTES)?, &*Box::leak(Box::new(Userfault::new()?)));
+    faults.register(&memory, userfault::WRITE_PROTECT)?;
     thread::spawn(move || {
-        let mut message = [0; size_of::<uffd_msg>()];
         loop {
-            faults.read_exact(&mut message).expect("cannot read a fault");
-            // After the event's kind and its flags.
-            let address = u64::from_ne_bytes(message.as_chunks().0[2]);
+            let fault = faults.next().expect("cannot read a fault");
             SERVED.fetch_add(1, Relaxed);
-            protect(faults, address, PAGE_SIZE, 0).expect("cannot allow a write");
+            faults.protect(fault.address, PAGE_SIZE, false).expect("cannot allow a write");
         }
     })?;
-    measure(&memory, || protect(faults, start, BYTES, PROTECT))
+    measure(&memory, || faults.protect(memory.address(), BYTES, true))
 }

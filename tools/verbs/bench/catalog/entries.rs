@@ -32,6 +32,8 @@ const ZYGOTE_FORKS: &[Side] = &[
     Side { label: "fork=stock", ..set("fork=stock fault_around=1") },
     Side { label: "fork=copy", ..set("fork=copy fault_around=1") },
 ];
+const SHM_TABLES: &[Side] = &[set("shm_tables=on"), set("shm_tables=off")];
+const HUGE: &[Side] = &[set("huge=always"), set("huge=promote"), set("huge=never")];
 const TLB_SHARE: &[Side] = &[set("tlb_share=on"), set("tlb_share=off")];
 const RESERVE: &[Side] = &[set("reserve=on"), set("reserve=off")];
 const EVERYTHING: &[Side] = &[
@@ -65,6 +67,7 @@ const MISSES: &[Side] = &[
     scheme("thread", ":thread"),
     scheme("process", ":process"),
     scheme("SIGSEGV", ":signal"),
+    scheme("userfaultfd", ":userfaultfd"),
 ];
 
 fn new(group: &'static str, sides: &'static [Side], name: &'static str, title: &str) -> Benchmark {
@@ -140,16 +143,22 @@ fn shootdown() -> Vec<Benchmark> {
 }
 
 fn swap() -> Vec<Benchmark> {
-    vec![Benchmark {
+    const CACHE: &[Side] = &[set("swap_cache=on"), set("swap_cache=off")];
+    const FILES: &[Side] = &[set("swap_files=on"), set("swap_files=off")];
+    let new = |sides, name, title| Benchmark {
         machine: Machine::Swapping,
         needs_pagoda: true,
-        ..new(
-            "swap",
-            SWAPOUT,
-            "key-value",
-            "a generated store with a skewed load, half of it swapped",
-        )
-    }]
+        ..new("swap", sides, name, title)
+    };
+    vec![
+        new(SWAPOUT, "key-value", "a generated store with a skewed load, half of it swapped"),
+        Benchmark {
+            source: workload("key-value"),
+            is_slow: true,
+            ..new(FILES, "swap-files", "the same, with the guest's files swapped too or not")
+        },
+        new(CACHE, "swap-readers", "eight forked workers read the same swapped pages"),
+    ]
 }
 
 fn zygote() -> Vec<Benchmark> {
@@ -166,6 +175,17 @@ fn zygote() -> Vec<Benchmark> {
             ..new("zygote", FORK, "large-fork", "fork of a parent that has touched 256 MiB")
         },
         new("zygote", FORK, "shared-fault", "four children read their parent's 16 MiB file"),
+        Benchmark {
+            machine: Machine::MemoryMib(256),
+            linux_sides: SMALL_PAGES,
+            size: "MiB",
+            ..new(
+                "zygote",
+                SHM_TABLES,
+                "shared-pool",
+                "twenty workers write all over a pool of 128 MiB",
+            )
+        },
         preloaded(
             ZYGOTE_FORKS,
             "zygote-fork",
@@ -248,6 +268,34 @@ fn mechanisms() -> Vec<Benchmark> {
             ..new("reserve", RESERVE, "sparse", "every eighth page is touched until memory ends")
         },
         simulated(Experiment::CoRunners, crowded),
+    ]
+}
+
+fn huge() -> Vec<Benchmark> {
+    let new = |name, title| new("huge", HUGE, name, title);
+    vec![
+        Benchmark {
+            source: workload("first-touch"),
+            is_counted: true,
+            ..new("huge-touch", "first touch of a page")
+        },
+        Benchmark {
+            source: workload("large-fork"),
+            machine: Machine::MemoryMib(384),
+            is_counted: true,
+            ..new("huge-fork", "fork of a parent that has touched 256 MiB")
+        },
+        new("huge-sparse", "one page is touched in each 256 KiB of 64 MiB"),
+        Benchmark {
+            is_slow: true,
+            boots_once: true,
+            needs_own_boot: true,
+            size: "rounds",
+            ..new(
+                "huge-churn",
+                "mappings of 2 MiB come and go, beside three co-runners' small ones",
+            )
+        },
     ]
 }
 
@@ -380,5 +428,5 @@ fn apps() -> Vec<Benchmark> {
 }
 
 pub fn all() -> Vec<Benchmark> {
-    [shootdown(), swap(), zygote(), mechanisms(), basics(), scale(), apps()].concat()
+    [shootdown(), swap(), zygote(), mechanisms(), huge(), basics(), scale(), apps()].concat()
 }

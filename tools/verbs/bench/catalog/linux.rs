@@ -1,7 +1,10 @@
 //! The columns that Linux adds to a table.
 
+use pagoda_abi::settings::choice::Huge;
+use pagoda_abi::settings::{Choice, Setting};
+
 use super::{Benchmark, Side};
-use crate::options::{Kernel, Options};
+use crate::options::{Assignment, Kernel, Options};
 
 /// A side, and how Linux is booted for it.
 #[derive(Clone, Copy, Debug)]
@@ -9,7 +12,8 @@ pub struct LinuxSide {
     pub side: Side,
     /// The value of `--kernel` that adds this side.
     pub kernel: Kernel,
-    /// Whether it turns transparent huge pages on. Stock Linux keeps its own default.
+    /// Whether it has huge pages everywhere. If not, it follows the setting `huge`, but stock Linux
+    /// keeps its own default.
     pub huge_pages: bool,
 }
 
@@ -43,8 +47,10 @@ impl Benchmark {
     /// The sides that `--kernel KERNEL` adds, each with the options that boot it on `machine`.
     pub fn on_linux(&self, kernel: Kernel, machine: &Options) -> Vec<(Side, Options)> {
         let boot = |it: &LinuxSide| {
-            let (linux_huge_pages, settings) = (it.huge_pages, Vec::new());
-            (it.side, Options { kernel, linux_huge_pages, settings, ..machine.clone() })
+            let given = machine.settings.iter().copied().filter(|it| it.0 == Setting::Huge);
+            let own = it.huge_pages.then(|| Assignment(Setting::Huge, Huge::Always.value()));
+            let settings = given.filter(|_| kernel == Kernel::Linux).chain(own).collect();
+            (it.side, Options { kernel, settings, ..machine.clone() })
         };
         self.linux_sides.iter().filter(|it| it.kernel == kernel).map(boot).collect()
     }

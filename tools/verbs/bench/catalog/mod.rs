@@ -12,8 +12,8 @@ use crate::verbs::bench::experiments::Experiment;
 pub use entries::all;
 
 /// In the order that they run.
-pub const GROUPS: [&str; 8] =
-    ["shootdown", "swap", "zygote", "dvmt", "reserve", "basics", "scale", "apps"];
+pub const GROUPS: [&str; 9] =
+    ["shootdown", "swap", "zygote", "dvmt", "reserve", "huge", "basics", "scale", "apps"];
 
 /// All their benchmarks are slow, and run when the group is named.
 const SLOW_GROUPS: [&str; 2] = ["scale", "apps"];

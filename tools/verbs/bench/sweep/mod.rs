@@ -79,7 +79,7 @@ fn shape(benchmark: &Benchmark, kernel: Kernel) -> Result<String, &'static str> 
 fn sides_on(kernel: Kernel, benchmark: &Benchmark) -> Vec<Side> {
     let with_setting = |it: &LinuxSide| match (kernel, it.huge_pages) {
         (Kernel::Linux, true) => Side { settings: "huge=always", ..it.side },
-        (Kernel::Linux, false) => Side { settings: "huge=never", ..it.side },
+        (Kernel::Linux, false) => Side { settings: "huge=madvise", ..it.side },
         _ => it.side,
     };
     let on_linux = benchmark.linux_sides.iter().filter(|it| it.kernel == kernel);
@@ -218,9 +218,9 @@ mod tests {
                 steps.map(|it| format!("{}|{}|{}", it.settings.trim(), it.request, it.side)),
             )
         };
-        let best = ["huge=never|pipe|Linux", "huge=always|pipe|Linux, huge pages"];
+        let best = ["huge=madvise|pipe|Linux", "huge=always|pipe|Linux, huge pages"];
         assert_eq!(steps(Kernel::Linux, "pipe"), best);
         assert_eq!(steps(Kernel::LinuxStock, "pipe"), ["|pipe|Linux, stock"]);
-        assert_eq!(steps(Kernel::Linux, "miss")[0], "huge=never|miss:signal|Linux SIGSEGV");
+        assert_eq!(steps(Kernel::Linux, "miss")[0], "huge=madvise|miss:signal|Linux SIGSEGV");
     }
 }
