@@ -40,11 +40,27 @@ static int entries(const char *path) {
     return count;
 }
 
+/* A second file of the same number would take the first one's name with it when it went. */
+static void racing_lookups_make_one_file(void) {
+    int gate[2];
+    char byte;
+    CHECK(!pipe(gate));
+    for (int child = 0; child < 4; child++) CHILD(close(gate[1]); CHECK(!read(gate[0], &byte, 1)); opened("cut", O_RDONLY));
+    close(gate[1]);
+    for (int child = 0; child < 4; child++) EXITS(0, -1);
+    mapped(opened("cut", O_RDONLY), 1, PROT_READ, MAP_SHARED);
+    FILE *maps = fopen("/proc/self/maps", "r");
+    int named = 0;
+    for (char line[256]; fgets(line, sizeof line, maps);) named += !!strstr(line, "/cut\n");
+    CHECK(named == 1);
+}
+
 static void ordinary(void) {
     CHECK(!chdir("/data"));
     /* Several processes fetch the same names and pages at once. */
     for (int child = 0; child < 3; child++) CHILD(CHECK(entries("full") == 301 && word_at(opened("mapped", O_RDONLY), 50) == 50));
     for (int child = 0; child < 3; child++) EXITS(0, -1);
+    racing_lookups_make_one_file();
 
     int file = opened("mapped", O_RDWR);
     volatile uint32_t *shared = mapped(file, 101, RW, MAP_SHARED), *own = mapped(file, 100, RW, MAP_PRIVATE);
@@ -94,6 +110,8 @@ static void changed(void) {
     char byte;
     for (size_t at = 0; at < COUNT(names); at++) files[at] = opened(names[at], O_RDONLY);
     CHECK(word_at(files[1], 1) == 1 && !access("/data/folder", F_OK));
+    CHECK(word_at(opened("/data/first-name", O_RDONLY), 1) == 1);
+    int linked = opened("/data/second-name", O_RDONLY);
     CHECK(write(1, "\n", 1) == 1 && read(0, &byte, 1) == 1);
     for (size_t at = 0; at < COUNT(names); at++) {
         FAILS(pread(files[at], &byte, 1, 90 * PAGE), EIO);
@@ -103,6 +121,7 @@ static void changed(void) {
     CHECK(word_at(files[1], 1) == 1);
     FAILS(open("/data/unseen", O_RDONLY), ENOENT);
     FAILS(open("/data/folder/file", O_RDONLY), ENOENT);
+    CHECK(!rmdir("/data/folder") && word_at(linked, 90) == 90);
 }
 
 /* Prints the user, the group and the environment. */

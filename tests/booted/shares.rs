@@ -180,13 +180,16 @@ pub fn add(suite: &mut Suite) {
     suite.test("share::a_file_that_changes_on_the_host_gives_an_error", || {
         let folder = folder_with(&["data/unseen", "data/folder/file"]);
         let at = |name: &str| folder.path().join("data").join(name);
-        ["removed", "cut", "replaced", "new"]
+        ["removed", "cut", "replaced", "new", "first-name"]
             .iter()
             .for_each(|name| numbered_pages(&at(name), 100));
+        fs::hard_link(at("first-name"), at("second-name")).unwrap();
         let mut child =
             run("--share data:/data", fetcher()).args(["changed"]).within(&folder).start();
         child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-        ["removed", "unseen"].iter().for_each(|name| fs::remove_file(at(name)).unwrap());
+        ["removed", "unseen", "first-name"]
+            .iter()
+            .for_each(|name| fs::remove_file(at(name)).unwrap());
         fs::remove_dir_all(at("folder")).unwrap();
         fs::File::options().write(true).open(at("cut")).unwrap().set_len(10).unwrap();
         fs::rename(at("new"), at("replaced")).unwrap();

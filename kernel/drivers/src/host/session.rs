@@ -231,6 +231,23 @@ impl Session {
         first: u64,
         pages: &[Frame],
     ) -> Result<()> {
+        // A fid that is open already may be for another name of the file, which has gone since.
+        let was_open = self.open.iter().flatten().any(|&(open, _)| open == version.identity);
+        match self.try_read(channel, path, version, first, pages) {
+            Err(_) if was_open => self.try_read(channel, path, version, first, pages),
+            outcome => outcome,
+        }
+    }
+
+    /// Reads through the file's fid, and closes that if anything is wrong.
+    fn try_read(
+        &mut self,
+        channel: &Channel,
+        path: &[u8],
+        version: &Version,
+        first: u64,
+        pages: &[Frame],
+    ) -> Result<()> {
         let (fid, offset) =
             (self.keep_open(channel, path, version.identity)?, first * PAGE_SIZE as u64);
         let wanted =
@@ -244,7 +261,6 @@ impl Session {
         {
             return Ok(());
         }
-        // The fid may have been opened by another name of the file, which has gone since.
         self.open[(version.identity % OPEN_FILES as u64) as usize] = None;
         self.clunk(channel, fid);
         Err(Error::Io)

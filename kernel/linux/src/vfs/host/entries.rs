@@ -3,28 +3,35 @@
 //! An entry only ever moves one way, and each step is taken under the directory's lock:
 //!
 //! ```text
-//! unknown ──the directory is listed──▶ unfetched ──its name is looked up──▶ stored, or gone
+//! unknown ──the directory is listed──▶ unfetched ──its name is looked up──▶ claimed ──▶ stored, or gone
 //! ```
-//! No lock is held while the host is asked, so two threads may ask the same thing. The second finds
-//! that the step has been taken, and throws its answer away. A program can change only a name that has
-//! been looked up, so nothing that it has removed ever comes back, and no whiteouts are needed.
+//! No lock is held while the host is asked. Two threads may list a directory at once, and each name is
+//! noted by the first. But only one thread makes an entry's inode, and others wait for it, because
+//! two files must never have the same number. It gives its claim back if it fails.
+//!
+//! A program can change only a name that has been looked up, so nothing that it has removed ever comes
+//! back, and no whiteouts are needed.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 
 use linux_raw_sys::general::{NAME_MAX, S_IFDIR, S_IFLNK, S_IFREG};
-use pagoda_core::{Kernel, sched};
+use pagoda_core::{Kernel, WaitQueue, sched, time};
 use pagoda_drivers::host;
 use pagoda_vm::{Charge, ObjectId};
 
 use super::{HostPath, errno};
 use crate::errno::{Errno, Result};
+use crate::vfs::directory::Entries;
 use crate::vfs::inode::{Inode, Name};
 use crate::vfs::ram_file::{QUOTA, number_for};
 
 /// About what an unfetched entry takes of the heap, beside its name.
 const UNFETCHED_BYTES: usize = 192;
+
+/// Woken whenever a claim on an entry ends.
+static FETCHED: WaitQueue = WaitQueue::new();
 
 /// What a directory knows of its counterpart on the host.
 pub struct HostEntries {
@@ -40,6 +47,8 @@ struct Unfetched {
     file_type: u32,
     /// Gives the inode's number, which a listing shows before there is an inode.
     id: ObjectId,
+    /// True while some thread fetches it.
+    is_claimed: bool,
     _charge: Charge,
 }
 
@@ -83,7 +92,11 @@ impl Inode {
             added = self.add_unfetched(&path, name, file_type);
             added.or(Err(host::Error::Io))
         });
-        added.and(listed.map_err(errno))?;
+        match added.and(listed.map_err(errno)) {
+            // A directory that has gone from the host is an empty one, which can be used or removed.
+            Ok(()) | Err(Errno::ENOENT) => {}
+            error => return error,
+        }
         entries.lock().host.iter_mut().for_each(|host| host.is_listed = true);
         Ok(())
     }
@@ -108,7 +121,8 @@ impl Inode {
         }
         let (name, _charge) = (Name::from(name), QUOTA.charge(UNFETCHED_BYTES + name.len()));
         let position = entries.place(&name);
-        let entry = Unfetched { name, file_type, id: ObjectId::fresh(), _charge };
+        let entry =
+            Unfetched { name, file_type, id: ObjectId::fresh(), is_claimed: false, _charge };
         entries.host.as_mut().map(|host| host.unfetched.insert(position, entry));
         Ok(())
     }
@@ -117,27 +131,46 @@ impl Inode {
     /// been done before.
     pub(in crate::vfs) fn fetch_entry(self: &Arc<Self>, name: &[u8]) -> Result<()> {
         self.list_host()?;
-        let entries = self.entries()?.lock();
-        let found =
-            entries.position(name).zip(entries.host.as_ref()).and_then(|(position, host)| {
-                Some((position, host.unfetched.get(&position)?.id, host.path.clone()))
-            });
-        drop(entries);
-        let Some((position, id, path)) = found else { return Ok(()) };
-        ensure_room()?;
-        let child = path.join(name)?.fetch(id, self, name)?;
+        let entries = self.entries()?;
+        let claim = || entries.lock().claim(name);
+        let claim = claim().or_else(|| FETCHED.wait_through_interrupts(time::NEVER, claim));
+        let Some(Claim::Won { position, id, path }) = claim else { return Ok(()) };
+        let child = ensure_room().and_then(|()| path.join(name)?.fetch(id, self, name));
 
-        let mut entries = self.entries()?.lock();
-        match (entries.host.as_mut().and_then(|host| host.unfetched.remove(&position)), &child) {
-            (Some(entry), Some(child)) => {
+        let mut entries = entries.lock();
+        let unfetched = &mut entries.host.as_mut().expect("it has a claimed entry").unfetched;
+        let entry = unfetched.remove(&position).expect("only its claimant removes an entry");
+        match &child {
+            Ok(Some(child)) => {
                 child.mount_on(self, name);
                 self.metadata.lock().links += u32::from(child.is_directory());
                 entries.store(position, entry.name, child.clone());
             }
-            (Some(_), None) => entries.forget(name),
-            (None, _) => {}
+            Ok(None) => entries.forget(name),
+            Err(_) => _ = unfetched.insert(position, Unfetched { is_claimed: false, ..entry }),
         }
         drop(entries);
-        Ok(())
+        FETCHED.wake_all();
+        child.map(drop)
+    }
+}
+
+/// What a thread finds that wants an entry to be stored.
+enum Claim {
+    /// There is nothing to fetch.
+    Needless,
+    /// It is this thread that fetches the entry, from the host's directory at `path`.
+    Won { position: u64, id: ObjectId, path: Arc<HostPath> },
+}
+
+impl Entries {
+    /// Claims the entry `name` if it is unfetched. Returns `None` while another thread fetches it.
+    fn claim(&mut self, name: &[u8]) -> Option<Claim> {
+        let (Some(position), Some(host)) = (self.position(name), &mut self.host) else {
+            return Some(Claim::Needless);
+        };
+        let Some(entry) = host.unfetched.get_mut(&position) else { return Some(Claim::Needless) };
+        let was_claimed = core::mem::replace(&mut entry.is_claimed, true);
+        (!was_claimed).then(|| Claim::Won { position, id: entry.id, path: host.path.clone() })
     }
 }
