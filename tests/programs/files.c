@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
+#include <sys/xattr.h>
 
 /* musl's headers lack these. */
 enum { NOREPLACE = 1, EXCHANGE = 2, RANGE_CLOEXEC = 4, NR_CLOSE_RANGE = 436 };
@@ -373,6 +374,17 @@ static void the_first_read_after_a_change_moves_the_access_time(void) {
     CHECK(about("f").st_ctim.tv_nsec == before.st_ctim.tv_nsec);
 }
 
+static void a_new_file_has_no_extended_attribute(void) {
+    char value[64];
+    int fd = open("plain", O_CREAT | O_RDWR, 0644);
+    CHECK(fd >= 0 && !symlink("nowhere", "dangling"));
+    CHECK(fgetxattr(fd, "user.a", value, sizeof value) == -1 && (errno == EOPNOTSUPP || errno == ENODATA));
+    CHECK(lgetxattr("dangling", "user.a", value, sizeof value) == -1 && (errno == EOPNOTSUPP || errno == ENODATA));
+    FAILS(getxattr("dangling", "user.a", value, sizeof value), ENOENT);
+    FAILS(listxattr("dangling", value, sizeof value), ENOENT);
+    CHECK(!flistxattr(fd, value, sizeof value) && !llistxattr("dangling", value, sizeof value));
+}
+
 static long file_system_of(int fd) { struct statfs s; CHECK(!fstatfs(fd, &s)); return s.f_type; }
 
 static void statfs_names_the_file_system_and_counts_names(void) {
@@ -686,6 +698,7 @@ static const struct test_case cases[] = {
     CASE(fallocate_takes_the_room), CASE(fallocate_punches_holes), CASE(a_failed_fallocate_gives_the_room_back),
     CASE(syncing_checks_its_arguments), CASE(stores_through_mappings_move_the_modification_time),
     CASE(the_first_read_after_a_change_moves_the_access_time), CASE(statfs_names_the_file_system_and_counts_names),
+    CASE(a_new_file_has_no_extended_attribute),
     CASE(a_file_is_written_or_run_but_not_both), CASE(the_lowest_free_descriptor_is_taken),
 };
 

@@ -159,6 +159,16 @@ pub fn statfs(task: &mut Task, subject: FileArgument, address: usize) -> Result<
     task.write(VirtAddr(address), &status).and(Ok(0))
 }
 
+/// No file system here has extended attributes. `ls -l` complains of any answer but this one.
+pub fn getxattr(task: &mut Task, subject: FileArgument) -> Result<usize> {
+    subject.find(task).and(Err(Errno::EOPNOTSUPP))
+}
+
+/// The list of every file's extended attributes is empty.
+pub fn listxattr(task: &mut Task, subject: FileArgument) -> Result<usize> {
+    subject.find(task).and(Ok(0))
+}
+
 pub fn access(task: &mut Task, path: UserPath, wanted: u32, flags: u32) -> Result<usize> {
     check_flags(wanted, R_OK | W_OK | X_OK)?;
     let inode = path.find(task, flags & !AT_EACCESS)?;
