@@ -121,6 +121,12 @@ pub const PHASE_WARM: usize = 1;
 /// Counts from zero. The report is of the last such phase.
 pub const PHASE_COUNT: usize = 2;
 
+/// A *marker* is an instruction that does nothing, and that `simulate --smp N` looks for. Unlike a
+/// call, it works on Linux too. Its operand is this, plus a phase or [`MARKER_OPERATION`].
+pub const MARKER_BASE: usize = 0x570;
+/// Says that the program has done one of the operations that the counts are divided by.
+pub const MARKER_OPERATION: usize = 3;
+
 /// `(*mut Record, capacity) -> count`: stops tracing, and takes the next records out. Only init may.
 pub const TRACE_TAKE: usize = BASE + 0x80;
 

@@ -1,6 +1,6 @@
 //! Keeps the kernel's messages, and picks out those that settle a run.
 
-mod symbols;
+pub mod symbols;
 
 use std::collections::VecDeque;
 

@@ -1,4 +1,4 @@
-//! Turns the addresses of a backtrace into functions and source lines.
+//! Turns the kernel's addresses, such as those of a backtrace, into functions and source lines.
 
 use std::cell::RefCell;
 use std::fmt::Write;
@@ -13,7 +13,7 @@ use crate::root;
 pub fn symbolise(line: String, kernel: &Path) -> String {
     thread_local! {
         /// A panic has a line for each CPU.
-        static LOADED: RefCell<Option<(PathBuf, Loader)>> = const { RefCell::new(None) };
+        static LOADED: RefCell<Option<(PathBuf, Symbols)>> = const { RefCell::new(None) };
     }
     let marks = [BACKTRACE, WAS_AT].into_iter().filter(|_| line.contains("pagoda: "));
     let Some(end) = marks.filter_map(|mark| Some(line.find(mark)? + mark.len())).min() else {
@@ -22,7 +22,7 @@ pub fn symbolise(line: String, kernel: &Path) -> String {
     let (heading, addresses) = line.split_at(end);
     LOADED.with_borrow_mut(|loaded| {
         if loaded.as_ref().is_none_or(|(path, _)| path != kernel) {
-            *loaded = Loader::new(kernel).ok().map(|symbols| (kernel.into(), symbols));
+            *loaded = Symbols::load(kernel).map(|symbols| (kernel.into(), symbols));
         }
         let Some((_, symbols)) = loaded else { return line.clone() };
         let mut text = heading.to_owned();
@@ -31,7 +31,7 @@ pub fn symbolise(line: String, kernel: &Path) -> String {
                 u64::from_str_radix(word.trim_start_matches("0x"), 16).unwrap_or_default();
             // A return address is just past its call.
             let is_return = at > 0 || heading.ends_with(BACKTRACE);
-            let places = places(symbols, address.saturating_sub(is_return.into()));
+            let places = symbols.places(address.saturating_sub(is_return.into()));
             if places.is_empty() {
                 let _ = write!(text, "\n  {word}");
             }
@@ -43,23 +43,42 @@ pub fn symbolise(line: String, kernel: &Path) -> String {
     })
 }
 
-/// The function at `address`, then each that it was inlined into.
-fn places(symbols: &Loader, address: u64) -> Vec<String> {
-    let mut places = Vec::new();
-    if let Ok(mut frames) = symbols.find_frames(address) {
-        while let Ok(Some(frame)) = frames.next() {
-            let function = frame.function.as_ref().and_then(|name| name.demangle().ok());
-            let mut place = function.unwrap_or("?".into()).into_owned();
-            if let Some(addr2line::Location { file: Some(file), line, .. }) = frame.location {
-                let file = Path::new(file).strip_prefix(root()).unwrap_or(Path::new(file));
-                let _ = write!(place, " at {}:{}", file.display(), line.unwrap_or(0));
+/// A kernel's debugging information.
+pub struct Symbols(Loader);
+
+impl Symbols {
+    pub fn load(kernel: &Path) -> Option<Self> {
+        Loader::new(kernel).ok().map(Self)
+    }
+
+    /// The function at `address`, then each that it was inlined into.
+    fn places(&self, address: u64) -> Vec<String> {
+        let mut places = Vec::new();
+        if let Ok(mut frames) = self.0.find_frames(address) {
+            while let Ok(Some(frame)) = frames.next() {
+                let function = frame.function.as_ref().and_then(|name| name.demangle().ok());
+                let mut place = function.unwrap_or("?".into()).into_owned();
+                if let Some(addr2line::Location { file: Some(file), line, .. }) = frame.location {
+                    let file = Path::new(file).strip_prefix(root()).unwrap_or(Path::new(file));
+                    let _ = write!(place, " at {}:{}", file.display(), line.unwrap_or(0));
+                }
+                places.push(place);
             }
-            places.push(place);
         }
+        if places.is_empty() {
+            let symbol = self.0.find_symbol(address);
+            places.extend(symbol.map(|it| addr2line::demangle_auto(it.into(), None).into_owned()));
+        }
+        places
     }
-    if places.is_empty() {
-        let symbol = symbols.find_symbol(address);
-        places.extend(symbol.map(|name| addr2line::demangle_auto(name.into(), None).into_owned()));
+
+    /// The innermost place at `address` that is the kernel's own. A store is nearly always inlined
+    /// from a library's atomic or lock, which says nothing of what it is for.
+    pub fn own_place(&self, address: u64) -> Option<String> {
+        let mut places = self.places(address);
+        let is_own =
+            |place: &String| [" at kernel/", " at arch/"].iter().any(|it| place.contains(it));
+        let innermost = places.iter().position(is_own).or(places.len().checked_sub(1))?;
+        Some(places.swap_remove(innermost))
     }
-    places
 }

@@ -7,8 +7,11 @@
 //! One pass serves many [`Pair`]s of schemes. Those with the same page sizes share their TLBs, but
 //! each has its own walk caches and data caches, where its tables compete with the program's data.
 //! Memory grows with the guest's RAM, and not with the length of the run.
+//!
+//! [`contention`] stands apart: it counts the cache lines that several CPUs share, and models nothing.
 
 mod caches;
+pub mod contention;
 mod host;
 pub mod model;
 pub mod paging;

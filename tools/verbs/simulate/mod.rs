@@ -1,7 +1,10 @@
 //! `pagoda simulate`: runs a program under the plugin, and feeds its trace to the cost simulator.
 //!
 //! The two are crates of their own, under tools/simulator, so that only their users build them.
+//! With several CPUs, the plugin counts `contention` instead.
 
+mod contention;
+mod plugin;
 pub(super) mod report;
 pub(super) mod session;
 
@@ -54,7 +57,19 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let Arguments { model, pairs, overhead, json, record, replay, options, command } = arguments;
     [json, record].into_iter().flatten().try_for_each(|path| check_writable(path))?;
     let route = json.as_deref().map(Route::of);
+    let counts_contention = options.smp > 1 && replay.is_none();
     let (status, results) = match replay {
+        None if counts_contention => {
+            let is_plain = (model.as_path(), pairs.as_str()) == (Path::new("haswell"), "all");
+            ensure!(
+                is_plain && overhead.is_none() && record.is_none(),
+                "--model, --pairs, --overhead and --record need --smp 1"
+            );
+            match contention::measure(options, command)? {
+                (status, Some(results)) => (status, results),
+                (status, None) => return Ok(status),
+            }
+        }
         Some(path) => {
             let machine = Options { smp: 1, ..Options::default() };
             ensure!(
@@ -85,7 +100,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         fs::write(path, format!("{results:#}\n")).with_context(|| cannot_write(path))?;
     }
     // Stdout is the program's, if there is one.
-    let text = report::render(&results, overhead.map(|percent| f64::from(percent) / 100.0));
+    let text = match counts_contention {
+        true => contention::render(&results),
+        false => report::render(&results, overhead.map(|percent| f64::from(percent) / 100.0)),
+    };
     match replay {
         Some(_) => io::stdout().write_all(text.as_bytes())?,
         None => io::stderr().write_all(text.as_bytes())?,

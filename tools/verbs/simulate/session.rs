@@ -1,14 +1,10 @@
 //! Starts the simulator, and joins it to QEMU's plugin.
-//!
-//! The trace's pipe and the guest's RAM have no names. QEMU opens them under `/proc`, among this
-//! process's files, so nothing of them is left however the command ends.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
-use std::process::{self, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use object::LittleEndian;
@@ -17,10 +13,11 @@ use object::read::elf::{FileHeader, Sym};
 use pagoda_abi::settings::Setting;
 use serde_json::Value;
 
+use super::plugin::{self, path_of, unnamed_file};
 use crate::build::{cargo, guest, setup};
 use crate::host::home;
 use crate::host::scratch::Member;
-use crate::options::{Accel, Emulator, Kernel, MIB, Options, Spec, word};
+use crate::options::{Kernel, MIB, Options, Spec};
 
 const PROGRAM: &str = "simulator";
 const PLUGIN: &str = "libpagoda_plugin.so";
@@ -78,10 +75,10 @@ impl Session {
 }
 
 fn check(options: &Options) -> Result<()> {
-    ensure!(options.smp == 1, "the simulator models one CPU, so it takes only --smp 1");
-    ensure!(options.kernel == Kernel::Pagoda, "the simulator needs --kernel pagoda");
-    let is_emulated = options.machine == Emulator::Qemu && options.accel != Accel::Kvm;
-    ensure!(is_emulated, "the simulator needs QEMU, without KVM");
+    ensure!(options.smp == 1, "the simulator models the TLBs of one CPU, so it needs --smp 1");
+    let is_pagoda = options.kernel == Kernel::Pagoda;
+    ensure!(is_pagoda, "with one CPU, the simulator needs --kernel pagoda");
+    plugin::check(options)?;
     ensure!(!options.swaps_to_disk(), "the simulator takes only --swap ram:SIZE");
     ensure!(options.ram_mib() <= MAX_RAM_MIB, "the simulator takes at most 64G of RAM");
     // Its trampolines change CR3 with no mark.
@@ -102,20 +99,6 @@ fn symbol<H: FileHeader<Endian = LittleEndian>>(file: &[u8], name: &str) -> Opti
     Some((found.st_value(LittleEndian).into(), found.st_size(LittleEndian).into()))
 }
 
-#[cfg(target_os = "linux")]
-fn unnamed_ram() -> Result<File> {
-    Ok(rustix::fs::memfd_create("guest", rustix::fs::MemfdFlags::CLOEXEC)?.into())
-}
-
-#[cfg(not(target_os = "linux"))]
-fn unnamed_ram() -> Result<File> {
-    bail!("tracing a guest needs a Linux host")
-}
-
-fn path_of(file: &impl AsRawFd) -> String {
-    format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd())
-}
-
 /// What QEMU needs to load the plugin, and to share the guest's RAM with it.
 fn tracer(options: &Options, plugin: &Path, ram: &str, trace: &str) -> Result<Vec<OsString>> {
     setup::ensure(&Spec { options: options.clone(), command: Vec::new() }.needs())?;
@@ -128,27 +111,13 @@ fn tracer(options: &Options, plugin: &Path, ram: &str, trace: &str) -> Result<Ve
         found.with_context(|| format!("the kernel has no symbol {name}"))
     };
     let ((marks, _), (marker, marker_len)) = (find("PAGODA_MARKS")?, find("pagoda_mark")?);
-    // QEMU reads two commas as one that separates nothing.
-    let plugin = plugin.to_string_lossy().replace(',', ",,");
-    let (arch, check, mib) = (word(options.arch), u8::from(options.checked), options.ram_mib());
-    // QEMU refuses a plugin that claims a version of the interface outside the range that it takes.
-    let interface = match options.arch.qemu_version()? {
-        release if release >= (11, 1) => 7,
-        release if release >= (9, 0) => 2,
-        _ => 1,
-    };
-    let words = [
-        "-object",
-        &format!("memory-backend-file,id=ram,share=on,size={mib}M,mem-path={ram}"),
-        "-machine",
-        "memory-backend=ram",
-        "-plugin",
-        &format!(
-            "file={plugin},arch={arch},ram={ram},trace={trace},check={check},\
-            marks={marks},marker={marker},marker_len={marker_len},interface={interface}"
-        ),
-    ];
-    Ok(words.map(OsString::from).into())
+    let (check, mib) = (u8::from(options.checked), options.ram_mib());
+    let backend = format!("memory-backend-file,id=ram,share=on,size={mib}M,mem-path={ram}");
+    let sharing = ["-object", &backend, "-machine", "memory-backend=ram"].map(OsString::from);
+    let arguments = format!(
+        "ram={ram},trace={trace},check={check},marks={marks},marker={marker},marker_len={marker_len}"
+    );
+    Ok(sharing.into_iter().chain(plugin::loading(options, plugin, &arguments)?).collect())
 }
 
 /// Has `boot` run a guest with the options that it is given, and simulates that run. `boot` says
@@ -161,7 +130,7 @@ pub fn trace(
     boot: impl FnOnce(Options) -> Result<bool>,
 ) -> Result<Option<Value>> {
     check(options)?;
-    let (ram, (its_trace, trace)) = (unnamed_ram()?, io::pipe()?);
+    let (ram, (its_trace, trace)) = (unnamed_file()?, io::pipe()?);
     let mut session = Session::start(model, pairs, its_trace.into(), copy)?;
     ram.set_len(options.ram_mib() * MIB)?;
     let tracer = tracer(options, &session.plugin, &path_of(&ram), &path_of(&trace))?;

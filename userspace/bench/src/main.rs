@@ -19,6 +19,7 @@ mod long_calls;
 mod measure;
 mod miss;
 mod pagemap;
+mod parallel;
 mod program;
 mod readers;
 mod reserve;
@@ -76,6 +77,12 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("pipe", basics::pipe),
     ("ipc", basics::ipc),
     ("exec", basics::exec),
+    ("threads-touch", parallel::threads_touch),
+    ("threads-map", parallel::threads_map),
+    ("processes-map", parallel::processes_map),
+    ("processes-cow", parallel::processes_cow),
+    ("processes-file", parallel::processes_file),
+    ("processes-fork", parallel::processes_fork),
     ("fork-and-write", scale::fork_and_write),
     ("sparse-touch", scale::sparse_touch),
     ("mappings", scale::mappings),

@@ -1,12 +1,10 @@
-//! A QEMU plugin that writes the cost simulator's trace of a Pagoda guest with one CPU.
-//!
-//! Plugins cannot read registers in every QEMU, so the kernel stores the operands of its MMU
-//! instructions where the plugin can read them: see `pagoda_hal::marks`. While the guest asks to be
-//! skipped, no other code is instrumented.
+//! The simulator's QEMU plugin. It has two jobs, and does one of them in a run: `tracing` follows one
+//! CPU for the cost simulator, and `contention` follows several.
 //!
 //! | argument | value |
 //! |---|---|
 //! | `arch` | `x86_64`, `aarch64` or `armv7` |
+//! | `contention`, `cpus` | the file to write the counts of contention to, and how many CPUs there are. The rest but the last are for tracing |
 //! | `ram`, `trace` | the file that holds the guest's RAM, and the one to write |
 //! | `marks` | the address of `PAGODA_MARKS` |
 //! | `marker`, `marker_len` | the address and size of `pagoda_mark` |
@@ -14,77 +12,53 @@
 //! | `interface` | the version of the plugin interface that this QEMU wants. It must come last |
 #![allow(unsafe_code)]
 
+mod contention;
 mod qemu;
 mod ram;
 mod tracer;
+mod tracing;
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::ops::Range;
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::{process, slice};
 
-use anyhow::{Context, Result, ensure};
-use pagoda_hal::marks::Mark;
+use anyhow::{Context, Error, Result};
 use pagoda_simulator::paging::Arch;
-use pagoda_simulator::trace::Phase;
 
-use qemu::*;
-use tracer::Tracer;
+/// The plugin's `KEY=VALUE` arguments.
+struct Arguments<'a>(Vec<&'a str>);
 
-/// Instructions are fetched in aligned blocks of this many bytes: the shortest cache line.
-const FETCH_BYTES: u64 = 32;
-/// QEMU 7.2 keeps a pointer to an instruction's memory callbacks, and a reset frees them. Only an
-/// instrumented call to a helper, such as any return, replaces it. So after a reset, so many fetches'
-/// worth of code is instrumented even if it is to be skipped.
-const FETCHES_AFTER_RESET: u32 = 256;
+impl Arguments<'_> {
+    fn text(&self, key: &str) -> Result<&str> {
+        let value = self.0.iter().find_map(|it| it.strip_prefix(key)?.strip_prefix('='));
+        value.with_context(|| format!("no argument {key}"))
+    }
 
-struct Plugin {
-    id: Id,
-    tracer: Tracer,
-    marks: u64,
-    word_bytes: u64,
-    marker: Range<u64>,
-    check: bool,
-    fetches_owed: u32,
-}
+    fn number(&self, key: &str) -> Result<u64> {
+        self.text(key)?.parse().with_context(|| format!("bad argument {key}"))
+    }
 
-static mut PLUGIN: Option<Plugin> = None;
-
-/// Runs a callback's body. An error ends QEMU, and the command shows it.
-#[inline]
-fn with_plugin(body: impl FnOnce(&mut Plugin) -> Result<()>) {
-    let plugin = &raw mut PLUGIN;
-    // SAFETY: it was set before the guest started. With one CPU, one thread makes every callback,
-    // and none within another.
-    if let Some(Err(error)) = unsafe { (*plugin).as_mut() }.map(body) {
-        eprintln!("the simulator's plugin failed: {error:#}");
-        process::abort();
+    fn arch(&self) -> Result<Arch> {
+        let name = self.text("arch")?;
+        Arch::ALL.into_iter().find(|it| it.name() == name).context("bad argument arch")
     }
 }
 
-fn parse(id: Id, arguments: &[&str]) -> Result<Plugin> {
-    let text = |key: &str| {
-        let value = arguments.iter().find_map(|it| it.strip_prefix(key)?.strip_prefix('='));
-        value.with_context(|| format!("no argument {key}"))
-    };
-    let number = |key| text(key)?.parse::<u64>().with_context(|| format!("bad argument {key}"));
-    let name = text("arch")?;
-    let arch = Arch::ALL.into_iter().find(|it| it.name() == name).context("bad argument arch")?;
-    Ok(Plugin {
-        id,
-        tracer: Tracer::new(arch, text("ram")?, text("trace")?)?,
-        marks: number("marks")?,
-        word_bytes: arch.word_bytes(),
-        marker: number("marker")?..number("marker")? + number("marker_len")?,
-        check: number("check")? == 1,
-        fetches_owed: 0,
-    })
+fn complain(error: &Error) {
+    eprintln!("the simulator's plugin failed: {error:#}");
+}
+
+/// Ends QEMU. The command shows the error.
+#[cold]
+fn abort(error: &Error) -> ! {
+    complain(error);
+    process::abort()
 }
 
 /// # Safety
 /// QEMU calls it once, with `count` strings, of which there is at least one.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn qemu_plugin_install(
-    id: Id,
+    id: qemu::Id,
     _about_qemu: *const c_void,
     count: c_int,
     arguments: *const *const c_char,
@@ -92,110 +66,11 @@ unsafe extern "C" fn qemu_plugin_install(
     // SAFETY: the caller's promise.
     let arguments = unsafe {
         let strings = slice::from_raw_parts(arguments, count as usize).iter();
-        Vec::from_iter(strings.filter_map(|&it| CStr::from_ptr(it).to_str().ok()))
+        Arguments(strings.filter_map(|&it| CStr::from_ptr(it).to_str().ok()).collect())
     };
-    match parse(id, &arguments) {
-        Ok(plugin) => {
-            // SAFETY: no callback is registered yet.
-            unsafe { PLUGIN = Some(plugin) };
-            listen(id);
-            0
-        }
-        Err(error) => {
-            eprintln!("the simulator's plugin failed: {error:#}");
-            1
-        }
-    }
-}
-
-extern "C" fn listen(id: Id) {
-    with_plugin(|plugin| {
-        plugin.fetches_owed = FETCHES_AFTER_RESET;
-        Ok(())
-    });
-    // SAFETY: the ID is this plugin's.
-    unsafe { qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation, 0) };
-}
-
-extern "C" fn on_translation(first: *mut c_void, second: *mut c_void) {
-    let block = translated_block(first, second);
-    // SAFETY: the block and its instructions last until this returns.
-    let instructions = Vec::from_iter((0..unsafe { qemu_plugin_tb_n_insns(block) }).map(|nth| {
-        // SAFETY: as above.
-        unsafe {
-            let instruction = qemu_plugin_tb_get_insn(block, nth);
-            (instruction, qemu_plugin_insn_vaddr(instruction))
-        }
-    }));
-    with_plugin(|plugin| {
-        for fetched in
-            instructions.chunk_by(|one, next| one.1 / FETCH_BYTES == next.1 / FETCH_BYTES)
-        {
-            plugin.instrument(fetched);
-        }
-        Ok(())
-    });
-}
-
-impl Plugin {
-    /// The marker is not traced: it would not run without the simulator.
-    fn instrument(&mut self, fetched: &[(Instruction, u64)]) {
-        let (first, address) = fetched[0];
-        let skips = self.tracer.phase == Phase::Skip;
-        self.fetches_owed = self.fetches_owed.saturating_sub(1);
-        let callback = match self.marker.contains(&address) || skips && self.fetches_owed > 0 {
-            true => on_mark,
-            false if skips => return,
-            false => {
-                let data = (address & !(FETCH_BYTES - 1)) as usize | (fetched.len() - 1);
-                // SAFETY: the instruction is being translated.
-                unsafe {
-                    qemu_plugin_register_vcpu_insn_exec_cb(first, on_fetch, NO_REGISTERS, data)
-                };
-                on_access
-            }
-        };
-        for &(it, _) in fetched {
-            // SAFETY: as above.
-            unsafe {
-                qemu_plugin_register_vcpu_mem_cb(it, callback, NO_REGISTERS, LOADS_AND_STORES, 0)
-            };
-        }
-    }
-}
-
-/// `data` is the block's address, plus one less than its number of instructions.
-extern "C" fn on_fetch(_: c_uint, data: usize) {
-    let (data, low) = (data as u64, FETCH_BYTES - 1);
-    with_plugin(|plugin| plugin.tracer.access(data & !low, (data & low) as u8 + 1).map(drop));
-}
-
-/// Only for the access that a callback is being told of.
-fn physical_in_qemu(info: AccessInfo, address: u64) -> u64 {
-    // SAFETY: the handle is used at once, and QEMU accepts a null one.
-    unsafe { qemu_plugin_hwaddr_phys_addr(qemu_plugin_get_hwaddr(info, address)) }
-}
-
-extern "C" fn on_access(_: c_uint, info: AccessInfo, address: u64, _: usize) {
-    with_plugin(|plugin| {
-        if let Some(ours) = plugin.tracer.access(address, 0)?.filter(|_| plugin.check) {
-            let qemus = physical_in_qemu(info, address);
-            ensure!(ours == qemus, "it has {address:#x} at {ours:#x}, and QEMU at {qemus:#x}");
-        }
-        Ok(())
-    });
-}
-
-extern "C" fn on_mark(_: c_uint, info: AccessInfo, address: u64, _: usize) {
-    with_plugin(|plugin| {
-        let is_here = |&mark: &Mark| address == plugin.marks + mark as u64 * plugin.word_bytes;
-        let Some(mark) = Mark::ALL.into_iter().find(is_here) else { return Ok(()) };
-        let skipped = plugin.tracer.phase == Phase::Skip;
-        plugin.tracer.mark(mark, physical_in_qemu(info, address))?;
-        if skipped != (plugin.tracer.phase == Phase::Skip) {
-            // SAFETY: the ID is this plugin's.
-            unsafe { qemu_plugin_reset(plugin.id, listen, plugin.id) };
-        }
-        Ok(())
-    });
+    let installed = match arguments.text("contention") {
+        Ok(path) => contention::install(id, path, &arguments),
+        Err(_) => tracing::install(id, &arguments),
+    };
+    installed.inspect_err(complain).is_err().into()
 }

@@ -1,5 +1,6 @@
 //! The simulator on traces small enough to work out by hand. The booted tests feed it real ones.
 
+mod contention;
 mod formats;
 mod tlbs;
 mod walks;

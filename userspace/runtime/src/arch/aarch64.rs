@@ -59,3 +59,10 @@ pub unsafe extern "C" fn clone(
 pub unsafe extern "C" fn return_from_signal() {
     naked_asm!("mov x8, #{}", "svc #0", const __NR_rt_sigreturn)
 }
+
+/// A move to the register that ignores what it is given.
+#[inline(always)]
+pub fn marker<const OPERAND: usize>() {
+    // SAFETY: the instruction changes nothing.
+    unsafe { asm!("movz xzr, #{}", const OPERAND, options(nostack, preserves_flags)) };
+}

@@ -65,3 +65,10 @@ pub unsafe extern "C" fn return_from_signal() {
 pub unsafe extern "C" fn return_from_signal_with_info() {
     naked_asm!("mov r7, #{}", "svc #0", const __NR_rt_sigreturn)
 }
+
+/// A hint to load some code into the data cache.
+#[inline(always)]
+pub fn marker<const OPERAND: usize>() {
+    // SAFETY: the instruction changes nothing.
+    unsafe { asm!("pld [pc, #{}]", const OPERAND, options(nostack, preserves_flags)) };
+}

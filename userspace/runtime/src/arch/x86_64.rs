@@ -60,3 +60,12 @@ pub unsafe extern "C" fn clone(
 pub unsafe extern "C" fn return_from_signal() {
     naked_asm!("mov eax, {}", "syscall", const __NR_rt_sigreturn)
 }
+
+/// A `nop` with a 32-bit displacement from RAX.
+#[inline(always)]
+pub fn marker<const OPERAND: usize>() {
+    // SAFETY: the instruction changes nothing.
+    unsafe {
+        asm!(".byte 0x0f, 0x1f, 0x80", ".long {}", const OPERAND, options(nostack, preserves_flags))
+    };
+}
