@@ -141,6 +141,8 @@ pub trait UserContext: Clone + Send {
     fn syscall_number(&self) -> usize;
     fn syscall_arguments(&self) -> [usize; 6];
     fn set_syscall_result(&mut self, result: usize);
+    /// Sets the registers of the third to the sixth argument, for a call that returns more than a word.
+    fn set_last_syscall_arguments(&mut self, words: [usize; 4]);
     /// Winds back so that the call just made runs again. Its result must not have been set.
     fn restart_syscall(&mut self);
 }

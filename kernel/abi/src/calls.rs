@@ -28,6 +28,15 @@ pub const IPC_GIVE: usize = BASE + 6;
 /// `(endpoint) -> endpoint`: a handle that can call, and be a region's, but not receive. It is what
 /// a server gives to clients, which could otherwise answer one another's calls.
 pub const ENDPOINT_FOR_CALLERS: usize = BASE + 7;
+/// `(endpoint, *mut Message, four words) -> 1 + sender, or 0`: [`IPC_CALL`] with no timeout, for a
+/// *short* message, which travels in registers. Its last two words are 0. If the reply is short too,
+/// it takes the place of the four arguments, and no memory is touched. Otherwise it is stored in the
+/// `Message`, and the result is 0. The other side need not know which call was used.
+pub const IPC_CALL_SHORT: usize = BASE + 8;
+/// The same arguments and result: [`IPC_REPLY_RECEIVE`] for a short reply.
+pub const IPC_REPLY_RECEIVE_SHORT: usize = BASE + 9;
+/// The words of a short message, each as wide as a register.
+pub type ShortWords = [usize; 4];
 
 /// `(rights) -> token`: the *owner* of a new pool of frames. Rights are `PROT_*` bits, here and
 /// below, and any right includes reading. Calls for the owner give a derived token `EACCES`.
@@ -143,6 +152,23 @@ pub struct Message {
     /// Filled in by the kernel: the sender's process ID, or [`FROM_KERNEL`].
     pub sender: u64,
     pub words: [u64; 6],
+}
+
+impl Message {
+    /// The message that has these words, and zeros after them.
+    #[inline]
+    pub fn from_short(sender: u64, words: ShortWords) -> Self {
+        let [a, b, c, d] = words.map(|word| word as u64);
+        Self { sender, words: [a, b, c, d, 0, 0] }
+    }
+
+    /// Its words, if it is short.
+    #[inline]
+    pub fn to_short(&self) -> Option<ShortWords> {
+        let [a, b, c, d, e, f] = self.words;
+        let fits = e | f == 0 && usize::try_from(a | b | c | d).is_ok();
+        fits.then(|| [a, b, c, d].map(|word| word as usize))
+    }
 }
 
 /// The sender of a [`Miss`], which is replied to with an [`Answer`]. No reply in time is `SIGBUS`.

@@ -3,6 +3,11 @@
 //! An endpoint queues callers or receivers, whichever came first. Messages travel through each
 //! thread's mailbox, and a thread that blocks for its partner hands it the CPU directly.
 //!
+//! Each side has a *fast path* for the usual case, in which the partner is waiting already, gets the
+//! CPU, and has answered by the time that the CPU comes back. It takes the same steps as the plain
+//! path, without the loop, the deadline and the checks around them. Whatever else happens, it joins the
+//! plain path at the step that it has reached.
+//!
 //! Lock order: endpoint, then mailbox. A thread is taken off an endpoint and its mailbox is read
 //! or filled in one hold of the endpoint's lock. So a thread that gives up leaves the endpoint
 //! first and then looks in its mailbox, where it finds whatever raced with it. A [`Reply`] names
@@ -18,7 +23,7 @@ use pagoda_abi::counters::Counter;
 use crate::handle::Handle;
 use crate::sync::Lock;
 use crate::wait::hand_off_until;
-use crate::{Thread, WaitError, counters, thread};
+use crate::{Thread, WaitError, counters, sched, thread};
 
 /// Why a call got no reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +113,7 @@ impl Reply {
     }
 
     /// Ends the call, and returns the caller if it is still waiting and so must be woken.
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, answer: Option<&Message>) -> Option<Arc<Thread>> {
         let caller = self.caller.take()?;
         let mut mailbox = caller.mailbox.lock();
@@ -167,10 +172,33 @@ impl Endpoint {
         &self,
         message: &mut Message,
         deadline: Option<u64>,
-        mut keep_waiting: impl FnMut() -> bool,
+        keep_waiting: impl FnMut() -> bool,
     ) -> Result<(), CallError> {
-        counters().add(Counter::IpcCalls, 1);
         let current = thread::current();
+        let receiver = self.send(&current, message);
+        self.await_answer(&current, receiver, message, deadline, keep_waiting)
+    }
+
+    /// [`Endpoint::call`] with no deadline, by the fast path. `current` is the calling thread.
+    #[inline(always)]
+    pub fn call_fast(&self, current: &Arc<Thread>, message: Message) -> Result<Message, CallError> {
+        let mut receiver = self.send(current, &message);
+        if let Some(receiver) = receiver.take_if(|_| !current.is_interrupted()) {
+            sched::hand_off(current, receiver);
+            let mailbox = current.mailbox.lock();
+            if mailbox.call == Call::Answered {
+                return Ok(mailbox.message);
+            }
+        }
+        let mut answer = Message::default();
+        self.await_answer(current, receiver, &mut answer, None, || false).map(|()| answer)
+    }
+
+    /// Opens a call. Returns the receiver that has been given it, and must be woken, if one was
+    /// waiting. Otherwise the caller has been queued.
+    #[inline(always)]
+    fn send(&self, current: &Arc<Thread>, message: &Message) -> Option<Arc<Thread>> {
+        counters().add(Counter::IpcCalls, 1);
         let serial = {
             let mut mailbox = current.mailbox.lock();
             (mailbox.serial, mailbox.call) = (mailbox.serial + 1, Call::Open);
@@ -178,7 +206,7 @@ impl Endpoint {
         };
         let mut queues = self.queues.lock();
         // The receiver that came last has the warmest cache.
-        let mut receiver = queues.receivers.pop_back();
+        let receiver = queues.receivers.pop_back();
         if let Some(receiver) = &receiver {
             let mut mailbox = receiver.mailbox.lock();
             mailbox.received = Some(Reply { caller: Some(current.clone()), serial });
@@ -187,13 +215,25 @@ impl Endpoint {
             current.mailbox.lock().message = *message;
             queues.callers.push_back(current.clone());
         }
-        drop(queues);
+        receiver
+    }
+
+    /// Wakes `receiver`, and waits until the open call has ended in any way.
+    #[inline(never)]
+    fn await_answer(
+        &self,
+        current: &Thread,
+        mut receiver: Option<Arc<Thread>>,
+        message: &mut Message,
+        deadline: Option<u64>,
+        mut keep_waiting: impl FnMut() -> bool,
+    ) -> Result<(), CallError> {
         loop {
             let answer = || current.mailbox.lock().answer(message);
-            match hand_off_until(&current, receiver.take(), deadline, answer) {
+            match hand_off_until(current, receiver.take(), deadline, answer) {
                 Ok(outcome) => return outcome,
                 Err(WaitError::Interrupted) if keep_waiting() => {}
-                Err(error) => return self.give_up_call(&current, message, error),
+                Err(error) => return self.give_up_call(current, message, error),
             }
         }
     }
@@ -243,27 +283,67 @@ impl Endpoint {
         self.receive_after(reply.post(Some(message)), message)
     }
 
+    /// [`Endpoint::reply_and_receive`] by the fast path. `current` is the calling thread.
+    #[inline(always)]
+    pub fn reply_and_receive_fast(
+        &self,
+        current: &Arc<Thread>,
+        mut reply: Reply,
+        message: Message,
+    ) -> Result<(Reply, Message), WaitError> {
+        let mut answered = reply.post(Some(&message));
+        if let Some(call) = self.take_caller_or_queue(current) {
+            answered.inspect(Thread::wake);
+            return Ok(call);
+        }
+        if let Some(answered) = answered.take_if(|_| !current.is_interrupted()) {
+            sched::hand_off(current, answered);
+            let mut mailbox = current.mailbox.lock();
+            if let Some(reply) = mailbox.received.take() {
+                return Ok((reply, mailbox.message));
+            }
+        }
+        let mut call = Message::default();
+        self.await_call(current, answered, &mut call).map(|reply| (reply, call))
+    }
+
     fn receive_after(
         &self,
         answered: Option<Arc<Thread>>,
         message: &mut Message,
     ) -> Result<Reply, WaitError> {
         let current = thread::current();
+        let Some((reply, call)) = self.take_caller_or_queue(&current) else {
+            return self.await_call(&current, answered, message);
+        };
+        answered.inspect(Thread::wake);
+        *message = call;
+        Ok(reply)
+    }
+
+    /// Takes the call that has waited longest. If there is none, it queues `current` as a receiver.
+    #[inline(always)]
+    fn take_caller_or_queue(&self, current: &Arc<Thread>) -> Option<(Reply, Message)> {
         let mut queues = self.queues.lock();
-        if let Some(caller) = queues.callers.pop_front() {
-            let serial;
-            Mailbox { serial, message: *message, .. } = *caller.mailbox.lock();
-            drop(queues);
-            if let Some(answered) = answered {
-                answered.wake();
-            }
-            return Ok(Reply { caller: Some(caller), serial });
-        }
-        queues.receivers.push_back(current.clone());
-        drop(queues);
+        let Some(caller) = queues.callers.pop_front() else {
+            queues.receivers.push_back(current.clone());
+            return None;
+        };
+        let Mailbox { serial, message, .. } = *caller.mailbox.lock();
+        Some((Reply { caller: Some(caller), serial }, message))
+    }
+
+    /// Wakes `answered`, and waits as a queued receiver until a call has been handed over.
+    #[inline(never)]
+    fn await_call(
+        &self,
+        current: &Thread,
+        answered: Option<Arc<Thread>>,
+        message: &mut Message,
+    ) -> Result<Reply, WaitError> {
         let mut take_call = || current.mailbox.lock().take_call(message);
-        hand_off_until(&current, answered, None, &mut take_call).or_else(|error| {
-            leave(&mut self.queues.lock().receivers, &current);
+        hand_off_until(current, answered, None, &mut take_call).or_else(|error| {
+            leave(&mut self.queues.lock().receivers, current);
             take_call().ok_or(error)
         })
     }

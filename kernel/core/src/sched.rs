@@ -321,23 +321,44 @@ fn schedule(reason: SwitchReason) {
 /// without passing through a queue.
 #[inline]
 pub(crate) fn park(current: &Thread, successor: Option<Arc<Thread>>) {
-    current.cpu_bound_until.store(0, Relaxed);
-    CPUS[Native::cpu()].wakeup_preempts.store(false, Relaxed);
-    match successor.filter(|successor| successor.mark_woken()) {
-        Some(successor) if successor.may_run_on(Native::cpu()) => {
-            switch_to(successor, SwitchReason::Park)
-        }
-        elsewhere => {
-            if let Some(successor) = elsewhere {
-                make_runnable(successor);
-            }
-            if current.take_wake() {
-                return;
-            }
-            schedule(SwitchReason::Park);
+    match successor {
+        Some(successor) => hand_off(current, successor),
+        None => {
+            note_blocking(current);
+            park_for_any(current, None);
         }
     }
-    current.take_wake();
+}
+
+/// [`park`] with a successor. The switch is inlined here, since IPC spends much of its time in it.
+#[inline(always)]
+pub(crate) fn hand_off(current: &Thread, successor: Arc<Thread>) {
+    note_blocking(current);
+    match Some(successor).filter(|successor| successor.mark_woken()) {
+        Some(successor) if successor.may_run_on(Native::cpu()) => {
+            switch::switch_in_line(successor, SwitchReason::Park);
+            current.take_wake();
+        }
+        elsewhere => park_for_any(current, elsewhere),
+    }
+}
+
+/// A thread that blocks is not CPU-bound.
+#[inline(always)]
+fn note_blocking(current: &Thread) {
+    current.cpu_bound_until.store(0, Relaxed);
+    CPUS[Native::cpu()].wakeup_preempts.store(false, Relaxed);
+}
+
+/// Queues `woken`, which the caller owns, and parks `current` in favour of whichever thread is next.
+fn park_for_any(current: &Thread, woken: Option<Arc<Thread>>) {
+    if let Some(woken) = woken {
+        make_runnable(woken);
+    }
+    if !current.take_wake() {
+        schedule(SwitchReason::Park);
+        current.take_wake();
+    }
 }
 
 /// Ends the calling thread. The next thread on this CPU frees its stack.

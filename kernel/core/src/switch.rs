@@ -103,7 +103,7 @@ static CPUS: AllCpus = AllCpus(
 
 /// Lends `action` the calling CPU's state. `action` must not switch threads or call this again,
 /// since either would make a second mutable reference.
-#[inline]
+#[inline(always)]
 fn with_this_cpu<T>(action: impl FnOnce(&mut PerCpu) -> T) -> T {
     // SAFETY: the element is this CPU's, nothing interrupts the kernel, and calls do not nest.
     action(unsafe { &mut *CPUS.0[Native::cpu()].get() })
@@ -116,7 +116,7 @@ impl PerCpu {
     }
 
     /// Adds the time since the last charge to the running thread's account.
-    #[inline]
+    #[inline(always)]
     fn charge_time(&mut self) {
         let now = time::now();
         self.running().account.time.add(now.saturating_sub(self.charged_until));
@@ -133,12 +133,26 @@ impl PerCpu {
     }
 
     /// Charges the running thread, and takes the samples that have fallen due.
-    #[inline]
+    #[inline(always)]
     fn charge_and_sample(&mut self, mode: Mode) {
         self.charge_time();
         if self.charged_until >= self.next_sample {
             self.sample(mode);
         }
+    }
+
+    /// Makes `next` the running thread. Returns the state of the one that leaves.
+    #[inline(always)]
+    fn begin_switch(&mut self, next: Arc<Thread>, reason: SwitchReason) -> *mut Owned {
+        // A sample that fell due while interrupts were masked is charged to the thread that leaves.
+        self.charge_and_sample(Mode::System);
+        let previous = self.running.replace(next).expect("the CPU has started scheduling");
+        match reason {
+            SwitchReason::Park => previous.account.voluntary_switches.add(1),
+            SwitchReason::Yield => previous.account.involuntary_switches.add(1),
+            SwitchReason::Exit | SwitchReason::Idle => {}
+        }
+        self.previous.insert((previous, reason)).0.execution.owned.get()
     }
 
     /// Records the samples that have fallen due, for accounting and for the load averages.
@@ -181,7 +195,7 @@ pub fn set_space(space: Option<Arc<Space>>) {
 }
 
 /// Loads the page tables of `space` on this CPU, or the kernel's own for `None`.
-#[inline]
+#[inline(always)]
 fn enter(space: Option<&Arc<Space>>) {
     match space {
         Some(space) => space.activate(),
@@ -228,22 +242,21 @@ pub fn become_idle_thread(idle: Arc<Thread>) {
 /// which may be on another CPU.
 #[inline]
 pub fn switch_to(next: Arc<Thread>, reason: SwitchReason) {
+    switch_in_line(next, reason);
+}
+
+/// [`switch_to`], for a caller that wants its own copy of the code.
+#[inline(always)]
+pub fn switch_in_line(next: Arc<Thread>, reason: SwitchReason) {
     counters().add(Counter::ContextSwitches, 1);
     // `Thread::interrupt` sets its flag and then reads `cpu`. So either it kicks this CPU, or the
     // thread sees the flag before it returns to user mode.
     next.cpu.store(Native::cpu(), SeqCst);
     let to = next.execution.owned.get();
-    let from = with_this_cpu(|this| {
-        // A sample that fell due while interrupts were masked is charged to the thread that leaves.
-        this.charge_and_sample(Mode::System);
-        let previous = this.running.replace(next).expect("the CPU has started scheduling");
-        match reason {
-            SwitchReason::Park => previous.account.voluntary_switches.add(1),
-            SwitchReason::Yield => previous.account.involuntary_switches.add(1),
-            SwitchReason::Exit | SwitchReason::Idle => {}
-        }
-        this.previous.insert((previous, reason)).0.execution.owned.get()
-    });
+    let from = with_this_cpu(
+        #[inline(always)]
+        |this| this.begin_switch(next, reason),
+    );
     // SAFETY: this CPU owns both threads, and its `PerCpu` keeps them alive until `finish_switch`.
     unsafe {
         if let Some(stack) = &(*from).stack {
@@ -256,12 +269,18 @@ pub fn switch_to(next: Arc<Thread>, reason: SwitchReason) {
 }
 
 /// The second half of a switch: parks, queues or frees the thread that this CPU has just left.
-#[inline]
+#[inline(always)]
 fn finish_switch() {
     let (previous, reason) =
         with_this_cpu(|this| this.previous.take()).expect("a switch is under way");
+    if !(matches!(reason, SwitchReason::Park) && previous.try_park()) {
+        dispose_of(previous, reason);
+    }
+}
+
+/// Deals with a thread that has left its CPU, and is not parked.
+fn dispose_of(previous: Arc<Thread>, reason: SwitchReason) {
     match reason {
-        SwitchReason::Park if previous.try_park() => {}
         SwitchReason::Park | SwitchReason::Yield => sched::requeue(previous),
         SwitchReason::Idle => {}
         SwitchReason::Exit => {

@@ -217,7 +217,7 @@ impl Thread {
     }
 
     /// True if `cpu` is in the thread's affinity mask.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn may_run_on(&self, cpu: usize) -> bool {
         self.affinity.lock().contains(cpu)
     }

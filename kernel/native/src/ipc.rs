@@ -7,7 +7,7 @@ use pagoda_abi::calls::Message;
 use pagoda_core::handle::Handle;
 use pagoda_core::headroom;
 use pagoda_core::ipc::{Endpoint, Reply};
-use pagoda_hal::VirtAddr;
+use pagoda_hal::{UserContext, VirtAddr};
 use zerocopy::IntoBytes;
 
 use crate::calling_thread::CallingThread;
@@ -134,4 +134,44 @@ pub fn reply_and_receive(
     // The reply has been sent, so the call cannot be made again.
     let reply = endpoint.reply_and_receive(reply, &mut buffer).map_err(|_| Errno::EINTR)?;
     accept(task, &buffer, reply, message)
+}
+
+/// Serves `IPC_CALL_SHORT`. It reads its own arguments, so that the dispatch need not.
+#[inline(never)]
+pub fn call_short(task: &mut impl CallingThread) -> Result<usize> {
+    let [endpoint, buffer, words @ ..] = task.registers().syscall_arguments();
+    let endpoint = to_call(task, endpoint)?;
+    let answer =
+        endpoint.call_fast(task.thread(), Message::from_short(task.pid().into(), words))?;
+    deliver(task, answer, VirtAddr(buffer))
+}
+
+/// Serves `IPC_REPLY_RECEIVE_SHORT`, in the same way.
+#[inline(never)]
+pub fn reply_and_receive_short(task: &mut impl CallingThread) -> Result<usize> {
+    let [endpoint, buffer, words @ ..] = task.registers().syscall_arguments();
+    let endpoint = to_receive(task, endpoint)?;
+    let reply = task.state_mut().reply.take().ok_or(Errno::EINVAL)?;
+    let answer = Message::from_short(task.pid().into(), words);
+    // The reply has been sent, so the call cannot be made again.
+    let (reply, call) =
+        endpoint.reply_and_receive_fast(task.thread(), reply, answer).or(Err(Errno::EINTR))?;
+    // If the message cannot be stored, dropping the reply fails the caller.
+    let result = deliver(task, call, VirtAddr(buffer))?;
+    task.state_mut().reply = Some(reply);
+    Ok(result)
+}
+
+/// Puts a message in the thread's registers if it is short, and otherwise in `buffer`. Returns the
+/// call's result.
+#[inline(always)]
+fn deliver(task: &mut impl CallingThread, message: Message, buffer: VirtAddr) -> Result<usize> {
+    let Some(words) = message.to_short() else { return deliver_long(task, message, buffer) };
+    task.registers().set_last_syscall_arguments(words);
+    Ok(1 + message.sender as usize)
+}
+
+#[cold]
+fn deliver_long(task: &mut impl CallingThread, message: Message, to: VirtAddr) -> Result<usize> {
+    task.write(to, &message).map(|()| 0)
 }

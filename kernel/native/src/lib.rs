@@ -25,10 +25,12 @@ use pagoda_vm::mechanisms::Policy;
 
 pub use self::calling_thread::{CallingThread, Registers, ThreadState};
 use self::errno::{Errno, Result};
+pub use self::ipc::{call_short, reply_and_receive_short};
 pub use self::miss::{Unresolved, serve_miss};
 pub use self::upcall::upcall_answer;
 
-/// Serves call `number`. `None` if this crate has no such call.
+/// Serves call `number`. `None` if this crate has no such call. The personality goes to
+/// [`call_short`] and [`reply_and_receive_short`] directly.
 #[inline]
 pub fn dispatch(
     task: &mut impl CallingThread,

@@ -113,7 +113,8 @@ pub fn pipe(_: &str) -> Result<()> {
     reap(child)
 }
 
-/// A number goes to another process, which sends back its successor. Zero ends it.
+/// A number goes to another process, which sends back its successor: first through memory, and then in
+/// registers. Zero ends each.
 pub fn ipc(_: &str) -> Result<()> {
     stay_on_one_cpu()?;
     let (endpoint, mut message) = (Endpoint::new()?, Message::default());
@@ -123,6 +124,10 @@ pub fn ipc(_: &str) -> Result<()> {
             message.words[0] += 1;
             endpoint.reply_and_receive(&mut message)?;
         }
+        let mut number = 0;
+        while let next @ 1.. = endpoint.reply_and_receive_short([number, 0, 0, 0])?.words[0] {
+            number = next as usize + 1;
+        }
         ipc::reply(&message)
     };
     let child = process::fork(|| serve().is_err().into())?;
@@ -130,6 +135,14 @@ pub fn ipc(_: &str) -> Result<()> {
     repeat("call and reply", 500, || {
         let expected = message.words[0] + 1;
         endpoint.call(&mut message, 0).map(|()| assert_eq!(message.words[0], expected))
+    })?;
+    endpoint.call(&mut Message::default(), 0)?;
+    let mut number = 0;
+    repeat("short call and reply", 500, || {
+        number += 1;
+        let reply = endpoint.call_short([number, 0, 0, 0])?;
+        assert!(reply.words[0] as usize == number + 1, "a wrong reply");
+        Ok(())
     })?;
     endpoint.call(&mut Message::default(), 0)?;
     reap(child)

@@ -1,11 +1,13 @@
 //! Synchronous calls on endpoints.
 #![allow(unsafe_code)]
 
+use core::mem::MaybeUninit;
+
 use pagoda_abi::calls::*;
-pub use pagoda_abi::calls::{FROM_KERNEL, Message};
+pub use pagoda_abi::calls::{FROM_KERNEL, Message, ShortWords};
 
 use crate::io::{Fd, OwnedFd};
-use crate::{Result, syscall};
+use crate::{Errno, Result, arch, syscall};
 
 #[derive(Debug)]
 pub struct Endpoint(OwnedFd);
@@ -49,6 +51,31 @@ impl Endpoint {
     pub fn reply_and_receive(&self, message: &mut Message) -> Result<()> {
         // SAFETY: the kernel reads and writes one message.
         unsafe { syscall!(IPC_REPLY_RECEIVE, self.fd().0, &raw mut *message) }.map(drop)
+    }
+
+    /// [`Endpoint::call`] with no timeout, by the fast path. Returns the reply.
+    #[inline(always)]
+    pub fn call_short(&self, words: ShortWords) -> Result<Message> {
+        self.exchange_short(IPC_CALL_SHORT, words)
+    }
+
+    /// [`Endpoint::reply_and_receive`] by the fast path. Returns the next call.
+    #[inline(always)]
+    pub fn reply_and_receive_short(&self, words: ShortWords) -> Result<Message> {
+        self.exchange_short(IPC_REPLY_RECEIVE_SHORT, words)
+    }
+
+    #[inline(always)]
+    fn exchange_short(&self, call: usize, mut words: ShortWords) -> Result<Message> {
+        let (fd, mut long) = (self.fd().0 as usize, MaybeUninit::<Message>::uninit());
+        let buffer = long.as_mut_ptr().expose_provenance();
+        // SAFETY: the kernel writes at most one message, and returns 0 only if it has.
+        unsafe {
+            Ok(match Errno::check(arch::short_ipc(call, fd, buffer, &mut words))? {
+                0 => long.assume_init(),
+                result => Message::from_short(result as u64 - 1, words),
+            })
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 use alloc::{sync::Arc, vec::Vec};
 use core::time::Duration;
 
-use pagoda_abi::calls::{IPC_CALL, IPC_RECEIVE};
+use pagoda_abi::calls::{IPC_CALL, IPC_CALL_SHORT, IPC_RECEIVE};
 use pagoda_runtime::io::{self, STDOUT};
 use pagoda_runtime::ipc::{self, Endpoint, FROM_KERNEL, Message};
 use pagoda_runtime::linux::SIGKILL;
@@ -24,6 +24,9 @@ cases! {
     a_caller_that_dies_leaves_the_receiver_working,
     a_waiting_receiver_can_be_killed,
     misuse_is_refused,
+    short_and_long_messages_meet,
+    short_callers_get_their_own_replies,
+    a_short_call_fails_as_a_long_one_does,
 }
 
 fn question(first: u64) -> Message {
@@ -160,4 +163,71 @@ fn misuse_is_refused() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn short_and_long_messages_meet() -> Result<()> {
+    const WORDS: [usize; 4] = [1, 2, 3, usize::MAX];
+    let (endpoint, caller) = (Endpoint::new()?, process::id() as u64);
+    let server = start_child(|| {
+        let mut message = Message::default();
+        endpoint.receive(&mut message)?;
+        assert_eq!((message.sender, message.words), (caller, [1, 2, 3, usize::MAX as u64, 0, 0]));
+        message.words = [0, 0, 0, 0, 0, 6];
+        endpoint.reply_and_receive(&mut message)?;
+        let long = endpoint.reply_and_receive_short([7, 8, 9, 10])?;
+        assert_eq!((long.sender, long.words), (caller, question(1).words));
+        // On 32 bits this is short only in its number of words.
+        let wide = endpoint.reply_and_receive_short(WORDS)?;
+        assert_eq!((wide.sender, wide.words), (caller, [1 << 40, 0, 0, 0, 0, 0]));
+        ipc::reply(&message)
+    })?;
+    assert_eq!(endpoint.call_short(WORDS)?.words, [0, 0, 0, 0, 0, 6]);
+    let short = endpoint.call_short([0; 4])?;
+    assert_eq!((short.sender, short.words), (server as u64, [7, 8, 9, 10, 0, 0]));
+    let mut message = question(1);
+    endpoint.call(&mut message, 0)?;
+    assert_eq!(message.to_short(), Some(WORDS));
+    endpoint.call(&mut Message { sender: 0, words: [1 << 40, 0, 0, 0, 0, 0] }, 0)?;
+    reap(server)
+}
+
+/// With several callers, the server often finds one queued, and they often find no server.
+fn short_callers_get_their_own_replies() -> Result<()> {
+    const CALLERS: usize = 4;
+    const CALLS: usize = 200;
+    let endpoint = Arc::new(Endpoint::new()?);
+    let start = |caller| {
+        let endpoint = endpoint.clone();
+        thread::spawn(move || {
+            for words in (0..CALLS).map(|call| [caller, call, 5, 6]) {
+                let reply = endpoint.call_short(words).unwrap();
+                assert_eq!(reply.to_short(), Some(words.map(|word| !word)));
+            }
+        })
+    };
+    let callers = Result::<Vec<_>>::from_iter((0..CALLERS).map(start))?;
+    let answer = |call: Message| call.to_short().unwrap().map(|word| !word);
+    let mut call = Message::default();
+    endpoint.receive(&mut call)?;
+    for _ in 1..CALLERS * CALLS {
+        call = endpoint.reply_and_receive_short(answer(call))?;
+    }
+    ipc::reply(&Message::from_short(0, answer(call)))?;
+    callers.into_iter().for_each(Thread::join);
+    Ok(())
+}
+
+fn a_short_call_fails_as_a_long_one_does() -> Result<()> {
+    let endpoint = Endpoint::new()?;
+    assert_eq!(endpoint.reply_and_receive_short([0; 4]).err(), Some(Errno::EINVAL));
+    assert_eq!(endpoint.for_callers()?.reply_and_receive_short([0; 4]).err(), Some(Errno::EBADF));
+    let server = start_child(|| {
+        answer(&endpoint, 1)?;
+        endpoint.receive(&mut Message::default())
+    })?;
+    // SAFETY: the reply is long and has nowhere to go, so no register changes but the result's.
+    let unstored = unsafe { syscall!(IPC_CALL_SHORT, endpoint.fd().0, 0) };
+    assert_eq!(unstored, Err(Errno::EFAULT));
+    assert_eq!(endpoint.call_short([0; 4]).err(), Some(Errno::EPIPE));
+    reap(server)
 }

@@ -83,6 +83,11 @@ impl pagoda_hal::UserContext for UserContext {
     }
 
     #[inline]
+    fn set_last_syscall_arguments(&mut self, words: [usize; 4]) {
+        self.x[2..6].copy_from_slice(&words);
+    }
+
+    #[inline]
     fn set_syscall_result(&mut self, result: usize) {
         self.x[0] = result;
     }

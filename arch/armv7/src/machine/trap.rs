@@ -72,6 +72,11 @@ impl pagoda_hal::UserContext for UserContext {
     }
 
     #[inline]
+    fn set_last_syscall_arguments(&mut self, words: [usize; 4]) {
+        self.r[2..6].copy_from_slice(&words);
+    }
+
+    #[inline]
     fn set_syscall_result(&mut self, result: usize) {
         self.r[0] = result;
     }

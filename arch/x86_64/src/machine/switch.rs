@@ -38,7 +38,7 @@ impl Threads for X86_64 {
         KernelContext { rsp, has_user_state: true, ..Default::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn switch(from: *mut KernelContext, to: *const KernelContext) {
         let (cpu, area) = (per_cpu::number(), per_cpu::this());
         // SAFETY: the caller's promise. A context's FPU area is written only here, by the CPU.

@@ -95,6 +95,11 @@ impl pagoda_hal::UserContext for UserContext {
     }
 
     #[inline]
+    fn set_last_syscall_arguments(&mut self, words: [usize; 4]) {
+        [self.rdx, self.r10, self.r8, self.r9] = words;
+    }
+
+    #[inline]
     fn set_syscall_result(&mut self, result: usize) {
         self.rax = result;
     }

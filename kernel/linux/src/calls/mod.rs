@@ -25,6 +25,7 @@ mod time;
 mod timers;
 mod trap;
 
+use pagoda_abi::calls::{BASE, IPC_CALL_SHORT, IPC_REPLY_RECEIVE_SHORT};
 use pagoda_hal::{UserContext, VirtAddr as At};
 
 use self::process::{
@@ -49,6 +50,16 @@ pub fn dispatch(task: &mut Task) -> Result<usize> {
     match number {
         __NR_getpid => Ok(task.process.pid as usize),
         __NR_gettid => Ok(task.tid as usize),
+        _ => dispatch_out_of_line(task, number),
+    }
+}
+
+/// IPC's fast path starts here, before any argument has been read.
+#[inline(never)]
+fn dispatch_out_of_line(task: &mut Task, number: u32) -> Result<usize> {
+    match number as usize {
+        IPC_CALL_SHORT => pagoda_native::call_short(task),
+        IPC_REPLY_RECEIVE_SHORT => pagoda_native::reply_and_receive_short(task),
         _ => dispatch_with_arguments(task, number),
     }
 }
@@ -56,7 +67,7 @@ pub fn dispatch(task: &mut Task) -> Result<usize> {
 #[inline(never)]
 fn dispatch_with_arguments(task: &mut Task, number: u32) -> Result<usize> {
     let (wide, arguments) = (number as usize, task.registers.syscall_arguments());
-    let result = if wide >= pagoda_abi::calls::BASE {
+    let result = if wide >= BASE {
         native::dispatch(task, wide, arguments)
     } else {
         common_call(task, number, arguments)

@@ -26,6 +26,29 @@ pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> usize {
     result
 }
 
+/// A call that takes four `words` as its last arguments, and returns four in their place.
+#[inline(always)]
+pub unsafe fn short_ipc(
+    number: usize,
+    endpoint: usize,
+    buffer: usize,
+    words: &mut [usize; 4],
+) -> usize {
+    let result;
+    // SAFETY: the caller vouches for the call; the kernel changes only the registers named.
+    unsafe {
+        asm!(
+            "svc #0",
+            in("r7") number,
+            inlateout("r0") endpoint => result, in("r1") buffer,
+            inlateout("r2") words[0], inlateout("r3") words[1],
+            inlateout("r4") words[2], inlateout("r5") words[3],
+            options(nostack),
+        );
+    }
+    result
+}
+
 /// Starts a thread that runs `entry(argument)` on `stack` and then exits. `id` is both the
 /// parent's and the child's thread ID word.
 #[unsafe(naked)]

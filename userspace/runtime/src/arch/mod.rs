@@ -10,7 +10,7 @@ mod cpu;
 pub(crate) use cpu::return_from_signal as return_from_signal_with_info;
 #[cfg(target_arch = "arm")]
 pub(crate) use cpu::return_from_signal_with_info;
-pub(crate) use cpu::{clone, marker, return_from_signal};
+pub(crate) use cpu::{clone, marker, return_from_signal, short_ipc};
 
 #[cfg(not(target_arch = "arm"))]
 pub(crate) use crate::linux::__NR_mmap as MMAP;

@@ -27,6 +27,30 @@ pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> usize {
     result
 }
 
+/// A call that takes four `words` as its last arguments, and returns four in their place.
+#[inline(always)]
+pub unsafe fn short_ipc(
+    number: usize,
+    endpoint: usize,
+    buffer: usize,
+    words: &mut [usize; 4],
+) -> usize {
+    let result;
+    // SAFETY: the caller vouches for the call; the kernel changes only the registers named.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") endpoint, in("rsi") buffer,
+            inlateout("rdx") words[0], inlateout("r10") words[1],
+            inlateout("r8") words[2], inlateout("r9") words[3],
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
 /// Starts a thread that runs `entry(argument)` on `stack` and then exits. `id` is both the
 /// parent's and the child's thread ID word.
 #[unsafe(naked)]
