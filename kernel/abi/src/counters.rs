@@ -56,6 +56,10 @@ counters! {
     TagRollovers "tlb_tag_rollovers" "times that the machine's tags ran out and were all taken back",
     AccessFaults "fault_access_flag" "faults that only set an accessed bit",
 
+    ArenasOpened "arenas_opened" "times that an address space gave each CPU an arena",
+    ArenasClosed "arenas_closed" "times that it took them back, for a call that needed more than one",
+    IpiArenas "ipi_arenas" "interrupts sent to end the epochs of addresses that changed locks",
+
     GroupsFounded "zygote_groups" "zygotes whose code became global",
     GroupsLeft "zygote_left" "members that left their group to change its code",
     GlobalFlushes "zygote_global_flushes" "flushes of global entries on a switch out of a group",

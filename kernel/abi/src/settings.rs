@@ -122,6 +122,8 @@ settings! {
     Reserve "reserve" AnyTime Choice(On "on", Off "off"), "reserve aligned groups of frames";
     Huge "huge" AnyTime Choice(Madvise "madvise", Never "never", Always "always", Promote "promote"),
         "huge pages: where `madvise` asks; nowhere; everywhere; where it asks, and wherever reservations fill one";
+    Arenas "arenas" AnyTime Choice(Auto "auto", Always "always", Off "off"),
+        "give each CPU addresses and a lock of its own for new mappings: once a process runs on several; at once; never";
     Userfaultfd "userfaultfd" AnyTime Choice(On "on", Off "off"), "whether a process may create a userfaultfd";
     Dvmt "dvmt" AnyTime Choice(On "on", Off "off"), "whether a process may create translation regions";
     Tags "tags" AtBoot Choice(On "on", Off "off"), "use PCIDs or ASIDs, where the CPU has them";

@@ -71,12 +71,18 @@ pub struct Base<P: Platform> {
     pub counters: Counters<P>,
     /// The latest events, if tracing is on.
     pub tracer: Tracer<P>,
+    reader_slots: sync::ReaderSlots,
 }
 
 impl<P: Platform> Base<P> {
     /// Starts with every counter at zero, and tracing off. The heap must be working.
     pub fn new(cpu_count: usize, settings: Settings) -> Result<Self, TryReserveError> {
-        Ok(Self { settings, counters: Counters::new(cpu_count)?, tracer: Tracer::new(cpu_count) })
+        Ok(Self {
+            settings,
+            counters: Counters::new(cpu_count)?,
+            tracer: Tracer::new(cpu_count),
+            reader_slots: sync::ReaderSlots::new(cpu_count)?,
+        })
     }
 }
 

@@ -8,6 +8,7 @@
 //! allocator's lock.
 #![allow(unsafe_code)]
 
+use pagoda_base::per_cpu::CachePadded;
 use pagoda_hal::{MAX_CPUS, Mmu};
 use pagoda_vm::{Block, Result};
 
@@ -20,7 +21,8 @@ const ORDER: u32 = 3;
 type Canary = [u64; 2];
 const CANARY: Canary = [0x57ac_c0de_57ac_c0de; 2];
 
-static STACK_CACHE: [Lock<Option<Stack>>; MAX_CPUS] = [const { Lock::new(None) }; MAX_CPUS];
+static STACK_CACHE: [CachePadded<Lock<Option<Stack>>>; MAX_CPUS] =
+    [const { CachePadded(Lock::new(None)) }; MAX_CPUS];
 
 /// The memory of one thread's kernel stack. Dropping it frees that.
 pub struct Stack(Block<Kernel>);
@@ -43,7 +45,7 @@ impl Stack {
     }
 
     /// Panics if the canary has been overwritten.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self) {
         // SAFETY: `new` wrote the canary. The read is volatile, since the compiler does not expect
         // the stray write that it looks for.

@@ -31,7 +31,7 @@
 //!
 //! # Lock order
 //!
-//! address space → a pager's own locks → leaf table → object → any raw lock
+//! an address space's main layout → one of its arenas → a pager's own locks → leaf table → object → any raw lock
 #![no_std]
 #![warn(missing_docs)]
 

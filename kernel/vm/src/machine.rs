@@ -95,7 +95,7 @@ impl<M: Machine> Vm<M> {
             mechanisms: MachineState::new(cpu_count)?,
             swap: spin::Once::new(),
             surveyor: spin::Once::new(),
-            zero_page: Frame::allocate()?.zero().pin(),
+            zero_page: Frame::allocate()?.zero().pin().make_immortal(),
         })
     }
 

@@ -27,11 +27,27 @@ impl<M: Machine, K: Copy + Ord, T> Registry<M, K, T> {
 
     /// Takes the member with this key off the list, if there is one.
     pub fn remove(&self, key: K) {
-        let mut members = self.0.lock();
+        Self::remove_from(&mut self.0.lock(), key);
+    }
+
+    fn remove_from(members: &mut BTreeMap<K, Weak<T>>, key: K) {
         members.remove(&key);
         if members.is_empty() {
             // An emptied map keeps a node, which would count as a leak.
             members.clear();
+        }
+    }
+
+    /// Lists `member`, in place of one that is being dropped if need be. There is no live one.
+    pub fn replace_dead(&self, key: K, member: &Arc<T>) {
+        self.0.lock().insert(key, Arc::downgrade(member));
+    }
+
+    /// Takes `member`, which is being dropped, off the list, unless another has taken its place.
+    pub fn remove_dead(&self, key: K, member: &T) {
+        let mut members = self.0.lock();
+        if members.get(&key).is_some_and(|listed| core::ptr::eq(listed.as_ptr(), member)) {
+            Self::remove_from(&mut members, key);
         }
     }
 

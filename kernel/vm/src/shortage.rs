@@ -62,6 +62,9 @@ impl<M: Machine> Vm<M> {
     /// Takes back the frames that were set aside on speculation, until free memory is plentiful
     /// again. The reclaim thread does this before it swaps anything out.
     pub fn trim(&self) {
+        if !M::frames().is_plentiful() {
+            M::frames().shrink_caches();
+        }
         mechanisms::release_spare_frames::<M>();
     }
 }

@@ -74,7 +74,7 @@ impl Survey {
     }
 
     fn paint_space<M: Machine>(&mut self, space: &Space<M>) {
-        let (id, layout) = (space.id(), space.layout.read());
+        let (id, layout) = (space.id(), space.layout.read_all());
         layout.tree.for_each_table(|table| self.paint(table, Owner::Table, id));
         for leaf in layout.tree.leaves(user_range::<M>()) {
             let table = leaf.table.lock();

@@ -32,6 +32,9 @@ pub struct Board<P> {
     pub mischief: u8,
     pub failures: Cell<u8>,
     pub domain_faults: Cell<u64>,
+    /// True while a CPU offers a turn before a TLB instruction. It may then hold the lock that it needs
+    /// to sweep, so nobody in that turn can wait for it.
+    pub is_in_tlb_code: Cell<bool>,
     /// What the other CPUs do in the middle of a call.
     pub interlude: RefCell<Option<Rc<dyn Fn()>>>,
     violation: RefCell<Option<String>>,
@@ -56,6 +59,7 @@ impl<P: Processor> Board<P> {
             mischief: config.mischief,
             failures: Cell::new(0),
             domain_faults: Cell::new(0),
+            is_in_tlb_code: Cell::new(false),
             interlude: RefCell::new(None),
             violation: RefCell::new(None),
         }

@@ -11,6 +11,7 @@ use loom::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use pagoda_abi::settings::choice::Fork;
 use pagoda_abi::settings::{Choice, Setting};
 use pagoda_base::Platform;
+use pagoda_base::sync::RwLock;
 use pagoda_hal::{LEAF_SPAN, Mmu, PAGE_SIZE, PageFault, Rights, VirtAddr, VirtRange};
 use pagoda_vm::mechanisms::{MissingThread, Region, Token};
 use pagoda_vm::{Machine, Mapping, Object, Placement, Relocation};
@@ -426,5 +427,80 @@ fn s12_a_join_meets_an_edit() {
         race(|| replace().unwrap(), move || other.fault(fault).unwrap());
         alone(0, || write(&parent, A, 2));
         assert_eq!(alone(0, || read(&child, A)), Some(1));
+    });
+}
+
+/// An address space whose arenas are open, and a page in CPU 1's that holds 1. Both CPUs are asleep.
+fn with_arenas() -> (Space, VirtAddr) {
+    let space = pagoda_vm::Space::new().unwrap();
+    let map = || space.map(Placement::Anywhere, PAGE_SIZE, Mapping::anonymous(RW)).unwrap();
+    let page = alone(1, || {
+        map();
+        let page = map();
+        write(&space, page, 1);
+        page
+    });
+    (space, page)
+}
+
+#[test]
+fn k1_a_fork_meets_a_move_in_an_arena() {
+    explore("arenas=always", || {
+        let (space, old) = with_arenas();
+        let (other, new) = (space.clone(), old - PAGE_SIZE);
+        let relocate =
+            move || other.remap(VirtRange::new(old, PAGE_SIZE), PAGE_SIZE, Relocation::To(new));
+        let (child, moved) = race(|| space.fork(VirtAddr(0)).unwrap(), relocate);
+        assert_eq!(moved, Ok(new));
+        let seen = alone(0, || [old, new].map(|at| read(&child, at)));
+        assert!(matches!(seen, [Some(1), None] | [None, Some(1)]), "{seen:?}");
+        assert_eq!(alone(0, || [old, new].map(|at| read(&space, at))), [None, Some(1)]);
+    });
+}
+
+#[test]
+fn k1_a_fault_meets_the_arenas_closing_and_opening() {
+    explore("arenas=always", || {
+        let (space, page) = with_arenas();
+        let other = space.clone();
+        let close_and_open = || {
+            space.usage();
+            space.map(Placement::Anywhere, PAGE_SIZE, Mapping::anonymous(RW)).unwrap();
+        };
+        let fault = PageFault { address: page, access: Rights::READ };
+        let ((), served) = race(close_and_open, move || other.fault(fault).is_ok());
+        assert!(served, "the page was in neither layout");
+    });
+}
+
+#[test]
+fn k2_two_arenas_add_tables_under_one_directory() {
+    explore("arenas=always", || {
+        let space = pagoda_vm::Space::<M>::new().unwrap();
+        let map = || space.map(Placement::Anywhere, PAGE_SIZE, Mapping::anonymous(RW)).unwrap();
+        let [_, first, second] = [0, 0, 1].map(|cpu| alone(cpu, map));
+        let (other, fault) = (space.clone(), |address| PageFault { address, access: Rights::READ });
+        race(|| space.fault(fault(first)).unwrap(), move || other.fault(fault(second)).unwrap());
+        assert!([first, second].iter().all(|&page| space.entry(page) != pagoda_hal::Pte::Empty));
+    });
+}
+
+#[test]
+fn k4_a_reader_in_its_slot_meets_a_writer() {
+    explore("arenas=off", || {
+        let lock = Arc::new(alone(0, || RwLock::<M, _>::new(AtomicU64::new(0))));
+        // So many reads by another CPU make the lock biased.
+        alone(1, || (0..9).for_each(|_| drop(lock.read())));
+        let other = lock.clone();
+        let write_twice = || {
+            let guard = lock.write();
+            [1, 2].into_iter().for_each(|value| guard.store(value, Relaxed));
+        };
+        let read_twice = move || {
+            let guard = other.read();
+            [(); 2].map(|()| guard.load(Relaxed))
+        };
+        let ((), seen) = race(write_twice, read_twice);
+        assert!(matches!(seen, [0, 0] | [2, 2]), "{seen:?}");
     });
 }

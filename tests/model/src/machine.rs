@@ -82,7 +82,9 @@ impl<P: Processor> Model<P> {
     }
 
     fn execute(code: impl FnOnce(&mut P, Bus)) {
+        let was = Self::board().is_in_tlb_code.replace(true);
         Self::board().offer_turn(u8::MAX);
+        Self::board().is_in_tlb_code.set(was);
         Self::board().execute(Self::cpu(), code);
     }
 }

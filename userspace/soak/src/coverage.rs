@@ -19,6 +19,7 @@ const MECHANISMS: &[(&[Setting], &[Counter])] = {
         (&[Setting::Fork, Setting::ShmTables], &[ShmTablesJoined]),
         (&[Setting::Huge], &[HugeFaults, HugeSplits]),
         (&[Setting::Userfaultfd], &[UserfaultsMissing, UserfaultsProtected]),
+        (&[Setting::Arenas], &[ArenasOpened, ArenasClosed]),
         (&[Setting::TlbShare], &[GroupsFounded, GroupsLeft]),
         (&[Setting::Dvmt], &[DvmtUpcalls, IpcCalls, DvmtInserts, DvmtSwapIns]),
         (&[Setting::Reserve], &[ReservationsMade, ReservationHits, ReservedPagesReturned]),
@@ -40,7 +41,8 @@ impl Coverage {
             MECHANISMS.iter().filter(|(settings, _)| !settings.iter().copied().any(is_off));
         let mut expected = Vec::from_iter(mechanisms.flat_map(|it| it.1).copied());
         if thread::cpus().unwrap().len() == 1 {
-            expected.retain(|&counter| counter != Counter::ShootdownsLazy);
+            let needs_two = [Counter::ShootdownsLazy, Counter::ArenasOpened, Counter::ArenasClosed];
+            expected.retain(|counter| !needs_two.contains(counter));
         }
         Self { expected, start: Counters::system().unwrap() }
     }

@@ -27,6 +27,8 @@ pub type SpinMutex<T, R> = Watched<mutex::SpinMutex<T, R>>;
 pub type SpinMutexGuard<'a, T> = Guard<mutex::SpinMutexGuard<'a, T>>;
 /// `spin`'s reader-writer lock, watched.
 pub type RawRwLock<T, R> = Watched<rwlock::RwLock<T, R>>;
+/// Holds a [`RawRwLock`] for reading.
+pub type RwLockReadGuard<'a, T> = Guard<rwlock::RwLockReadGuard<'a, T>>;
 /// Holds a [`RawRwLock`] for writing.
 pub type RwLockWriteGuard<'a, T, R> = Guard<rwlock::RwLockWriteGuard<'a, T, R>>;
 
@@ -89,23 +91,13 @@ impl<T, R: RelaxStrategy> RawRwLock<T, R> {
     }
 
     /// Shares the lock, unless a writer holds it.
-    pub fn try_read(&self) -> Option<Guard<rwlock::RwLockReadGuard<'_, T>>> {
+    pub fn try_read(&self) -> Option<RwLockReadGuard<'_, T>> {
         self.attempt(|| self.lock.try_read())
     }
 
     /// Takes the lock alone, if it is free.
     pub fn try_write(&self) -> Option<RwLockWriteGuard<'_, T, R>> {
         self.attempt(|| self.lock.try_write())
-    }
-
-    /// Reaches the value without locking, since nobody else can have it.
-    pub fn get_mut(&mut self) -> &mut T {
-        self.lock.get_mut()
-    }
-
-    /// Takes the value out of the lock.
-    pub fn into_inner(self) -> T {
-        self.lock.into_inner()
     }
 }
 

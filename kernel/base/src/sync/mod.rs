@@ -18,13 +18,15 @@ use spin::RelaxStrategy;
 
 use crate::Platform;
 #[cfg(feature = "loom")]
-pub use interleaved::{AtomicU64, RawRwLock, RwLockWriteGuard, SpinMutex, SpinMutexGuard, fence};
-pub use rwlock::{RwLock, WriteGuard};
+pub use interleaved::{
+    AtomicU64, RawRwLock, RwLockReadGuard, RwLockWriteGuard, SpinMutex, SpinMutexGuard, fence,
+};
+pub use rwlock::{ReadGuard, ReaderSlots, RwLock, WriteGuard};
 #[cfg(not(feature = "loom"))]
 pub use {
     core::sync::atomic::{AtomicU64, fence},
     spin::mutex::{SpinMutex, SpinMutexGuard},
-    spin::rwlock::{RwLock as RawRwLock, RwLockWriteGuard},
+    spin::rwlock::{RwLock as RawRwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
 /// The ordinary spin lock. Its holder may wait for other CPUs.

@@ -74,12 +74,20 @@ impl Buddy {
     /// Allocates a block, from the `local` node if it can, and otherwise from the next one round
     /// that can.
     pub fn take(&mut self, order: u32, local: usize) -> Option<Pfn> {
+        self.take_up_to(order, order, local).map(|(frame, _)| frame)
+    }
+
+    /// Allocates the block that [`Buddy::take`] would split for `order`, or as much of it as the order
+    /// `most` allows, and returns its order too. That hands out the same frames as many calls of
+    /// `take` would, with a few stores to the lists and not hundreds.
+    pub fn take_up_to(&mut self, order: u32, most: u32, local: usize) -> Option<(Pfn, u32)> {
         let mut nodes = (local..self.nodes.count).chain(0..local);
         let (node, frame, found) = nodes.find_map(|node| self.find(node, order))?;
+        let taken = found.min(most);
         self.unlist(node, frame, found);
-        (order..found).for_each(|half| self.list(node, frame + (1 << half), half));
-        self.free -= 1 << order;
-        Some(frame)
+        (taken..found).for_each(|half| self.list(node, frame + (1 << half), half));
+        self.free -= 1 << taken;
+        Some((frame, taken))
     }
 
     /// Finds the node's smallest block of `order` or more, and ends earmarks until there is one.

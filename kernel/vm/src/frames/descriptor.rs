@@ -4,7 +4,7 @@
 //! once its frame has headed a buddy block or has been handed out alone.
 
 use core::ops::Index;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32};
 
 use pagoda_hal::Pfn;
@@ -46,7 +46,32 @@ pub(crate) struct Descriptor {
     pub owner: AtomicPtr<()>,
 }
 
+/// A count of references that gets this high is not changed again, and its frame is never freed.
+pub(super) const SATURATED: u32 = 1 << 31;
+
 impl Descriptor {
+    /// Counts one more reference to a frame that has one.
+    #[inline(always)]
+    pub fn add_reference(&self) {
+        let references = &self.references;
+        if references.load(Relaxed) < SATURATED && references.fetch_add(1, Relaxed) >= SATURATED - 1
+        {
+            self.saturate();
+        }
+    }
+
+    /// Counts one reference less, and returns true if it was the last.
+    #[inline(always)]
+    pub(super) fn remove_reference(&self) -> bool {
+        self.references.load(Relaxed) < SATURATED && self.references.fetch_sub(1, AcqRel) == 1
+    }
+
+    /// Stops the counting, with room for the CPUs that have yet to notice.
+    #[cold]
+    pub(super) fn saturate(&self) {
+        self.references.store(SATURATED + SATURATED / 2, Relaxed);
+    }
+
     /// What the frame is being used for.
     #[inline]
     pub fn state(&self) -> State {
@@ -91,6 +116,12 @@ impl Descriptors {
     #[inline]
     pub fn get(&self, frame: Pfn) -> Option<&Descriptor> {
         self.all.get(frame.0.wrapping_sub(self.first.0))
+    }
+
+    /// The descriptors of that many frames from `first` on.
+    #[inline]
+    pub fn run(&self, first: Pfn, frames: usize) -> &[Descriptor] {
+        &self.all[first - self.first..][..frames]
     }
 }
 

@@ -3,18 +3,15 @@
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ops::Range;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use pagoda_abi::settings::choice::SwapCache;
 use pagoda_hal::{Mmu, PAGE_SIZE, Pfn, SwapSlot};
 
 use super::Pressure;
-use super::descriptor::{Descriptor, State};
+use super::descriptor::{Descriptor, Descriptors, SATURATED, State};
 use crate::pageout::{Slot, attached};
 use crate::{Machine, Result, shortage};
-
-/// A count that gets this high stays high, and its frame is never freed. The zero page's can.
-const SATURATED: u32 = 1 << 31;
 
 /// A counted reference to one frame. User code may be changing its bytes at any time.
 pub struct Frame<M: Machine>(Pfn, PhantomData<M>);
@@ -29,10 +26,10 @@ impl<M: Machine> Unfilled<M> {
     /// The caller owns the frame, and has no handle to it.
     #[inline]
     pub unsafe fn adopt(pfn: Pfn) -> Self {
-        let frame = Frame::<M>(pfn, PhantomData);
-        frame.descriptor().references.store(1, Relaxed);
-        frame.descriptor().set_state(State::Taken);
-        Self(frame)
+        let descriptor = &M::frames().descriptors[pfn];
+        descriptor.references.store(1, Relaxed);
+        descriptor.set_state(State::Taken);
+        Self(Frame(pfn, PhantomData))
     }
 
     /// Fills the frame with zeros.
@@ -107,9 +104,11 @@ impl<M: Machine> Frame<M> {
         self.0 == M::vm().zero_page.0
     }
 
-    #[cold]
-    fn saturate(&self) {
-        self.descriptor().references.store(SATURATED + SATURATED / 2, Relaxed);
+    /// Stops counting the frame's references, so that it is never freed. CPUs that map it then store
+    /// to no cache line that they have in common.
+    pub(crate) fn make_immortal(self) -> Self {
+        self.descriptor().saturate();
+        self
     }
 
     /// Keeps the frame from being swapped, or written in place.
@@ -240,9 +239,7 @@ impl<M: Machine> Frame<M> {
 impl<M: Machine> Clone for Frame<M> {
     #[inline]
     fn clone(&self) -> Self {
-        if self.descriptor().references.fetch_add(1, Relaxed) >= SATURATED {
-            self.saturate();
-        }
+        self.descriptor().add_reference();
         Self(self.0, PhantomData)
     }
 }
@@ -250,24 +247,29 @@ impl<M: Machine> Clone for Frame<M> {
 impl<M: Machine> Drop for Frame<M> {
     #[inline]
     fn drop(&mut self) {
-        let references = self.descriptor().references.fetch_sub(1, AcqRel);
-        if references == 1 || references >= SATURATED {
-            self.after_last_reference(references);
+        if self.descriptor().remove_reference() {
+            Self::after_last_reference(self.0);
         }
     }
 }
 
 impl<M: Machine> Frame<M> {
-    /// Frees the frame, unless its count was saturated. It is kept out of line so that `drop`, which
-    /// an exit calls for each page that it shares, is a few instructions and is inlined.
-    #[inline(never)]
-    fn after_last_reference(&self, references: u32) {
-        if references >= SATURATED {
-            return self.saturate();
+    /// Drops the handle, for a loop that has the `descriptors` at hand already.
+    #[inline(always)]
+    pub(crate) fn drop_among(self, descriptors: &Descriptors) {
+        let this = ManuallyDrop::new(self);
+        if descriptors[this.0].remove_reference() {
+            Self::after_last_reference(this.0);
         }
-        self.forget_swap_copy_if(|| true);
+    }
+
+    /// Frees the frame. It is kept out of line so that `drop`, which an exit calls for each page that
+    /// it shares, is a few instructions and is inlined.
+    #[inline(never)]
+    fn after_last_reference(pfn: Pfn) {
+        ManuallyDrop::new(Self(pfn, PhantomData)).forget_swap_copy_if(|| true);
         // SAFETY: that was the last reference.
-        unsafe { M::frames().give(self.0, 0) };
+        unsafe { M::frames().give(pfn, 0) };
     }
 }
 
@@ -334,7 +336,7 @@ impl<M: Machine> Drop for Block<M> {
 
 /// Makes a block's frames ready to be freed one by one.
 pub(crate) fn split_block<M: Machine>(first: Pfn, pages: usize) {
-    (0..pages).for_each(|page| M::frames().descriptors[first + page].set_state(State::Taken));
+    M::frames().descriptors.run(first, pages).iter().for_each(|it| it.set_state(State::Taken));
 }
 
 /// Contiguous frames of any number, handed out in order.

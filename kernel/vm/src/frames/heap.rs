@@ -35,6 +35,10 @@ const CLASS_BY_SIZE: [u8; 129] = {
 #[inline]
 fn class_of(layout: Layout) -> Option<usize> {
     let smallest = usize::from(*CLASS_BY_SIZE.get(layout.size().div_ceil(16))?);
+    if layout.align() <= SIZES[0] {
+        // Every size is a multiple of the first.
+        return Some(smallest);
+    }
     (smallest..SIZES.len()).find(|&class| SIZES[class] & (layout.align() - 1) == 0)
 }
 

@@ -43,9 +43,7 @@ impl<M: Machine> HugeFrames<M> {
         let frames = M::frames();
         let first = frames.speculate(|buddy| buddy.take_huge(frames.local_node()))?;
         let mut pacer = Pacer::<M>::new();
-        for descriptor in
-            &frames.descriptors.all[first - frames.descriptors.first..][..LEAF_ENTRIES]
-        {
+        for descriptor in frames.descriptors.run(first, LEAF_ENTRIES) {
             descriptor.references.store(1, Relaxed);
             descriptor.set_state(State::Taken);
         }

@@ -4,15 +4,12 @@
 //! owner left in it. A new frame comes as an [`Unfilled`], which cannot be mapped, and becomes a
 //! [`Frame`] only by being zeroed or copied over. The last handle to be dropped frees it.
 //!
-//! Each CPU caches single frames, and blocks of one larger size, so that the buddy allocator's lock is
-//! taken once for many faults. A CPU takes frames from its own node while that has any, and keeps no
-//! freed frame of another.
-//!
 //! Lock order: a CPU's cache, then the buddy allocator.
 #![allow(unsafe_code)]
 
 mod access;
 mod buddy;
+mod cache;
 mod descriptor;
 mod handle;
 mod heap;
@@ -25,7 +22,6 @@ use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use heapless::Vec as Stack;
 use pagoda_base::Settings;
 use pagoda_base::per_cpu::{CachePadded, PerCpu};
 use pagoda_base::sync::RawLock;
@@ -34,6 +30,7 @@ use pagoda_hal::{Mmu, PAGE_SIZE, Pfn};
 use crate::{Error, Machine, Result, mechanisms};
 pub use access::{Reader, Writer};
 use buddy::Buddy;
+use cache::Cache;
 use descriptor::Descriptor;
 pub(crate) use descriptor::{Descriptors, FrameList, State};
 pub use handle::{Block, Frame};
@@ -45,8 +42,6 @@ use pressure::Watermarks;
 pub use pressure::{Period, Pressure};
 pub use span::describable;
 
-const CACHED_SINGLES: usize = 64;
-const CACHED_BLOCKS: usize = 16;
 /// What a checked kernel fills a freed frame with, so that a use after the free shows.
 const POISON: u8 = 0xdb;
 
@@ -58,20 +53,14 @@ pub(crate) struct FrameTuning {
     pub plentiful_percent: u32,
 }
 
-/// One CPU's free frames.
-#[derive(Default)]
-struct Cache {
-    singles: Stack<Pfn, CACHED_SINGLES>,
-    blocks: Stack<Pfn, CACHED_BLOCKS>,
-    /// Freed frames of other nodes, which go back together.
-    foreign: Stack<Pfn, { CACHED_SINGLES / 2 }>,
-}
-
 /// The allocator of all RAM.
 pub struct Frames<M: Machine> {
     pub(crate) descriptors: Descriptors,
-    buddy: RawLock<M, Buddy>,
+    /// Apart from the other fields, which every fault reads and hardly anything writes.
+    buddy: CachePadded<RawLock<M, Buddy>>,
     caches: &'static [PerCpu<M, Cache>],
+    /// The most single frames that a cache keeps.
+    cache_limit: usize,
     nodes: Nodes,
     total: usize,
     watermarks: Watermarks,
@@ -116,7 +105,8 @@ impl<M: Machine> Frames<M> {
         // SAFETY: the first `own` frames of `largest` hold both arrays, aligned, and are kept from
         // the allocator. Any bits make a descriptor.
         let (caches, all) = unsafe {
-            (0..cpu_count).for_each(|cpu| caches.add(cpu).write(CachePadded(RawLock::default())));
+            (0..cpu_count)
+                .for_each(|cpu| caches.add(cpu).write(CachePadded(RawLock::new(Cache::new()))));
             (
                 core::slice::from_raw_parts(caches, cpu_count),
                 core::slice::from_raw_parts(caches.add(cpu_count).cast(), end - first),
@@ -133,12 +123,13 @@ impl<M: Machine> Frames<M> {
         Self {
             descriptors,
             caches,
+            cache_limit: Cache::limit(total, cpu_count),
             nodes,
             total,
             watermarks,
             shortages: AtomicUsize::new(0),
             block_order: tuning.cached_block_order,
-            buddy: RawLock::new(buddy),
+            buddy: CachePadded(RawLock::new(buddy)),
         }
     }
 
@@ -158,8 +149,11 @@ impl<M: Machine> Frames<M> {
     /// How many frames are free, those in the CPUs' caches included.
     pub fn free(&self) -> usize {
         let cached = self.caches.iter().map(|cache| {
-            let cache = cache.lock();
-            cache.singles.len() + cache.foreign.len() + (cache.blocks.len() << self.block_order)
+            cache
+                .lock()
+                .runs(self.cached_block_pages())
+                .map(|run| run.end - run.start)
+                .sum::<usize>()
         });
         cached.sum::<usize>() + self.buddy.lock().free
     }
@@ -167,9 +161,7 @@ impl<M: Machine> Frames<M> {
     /// Visits each run of free frames.
     pub(crate) fn for_each_free(&self, mut visit: impl FnMut(Range<Pfn>)) {
         for cache in self.caches {
-            let Cache { singles, blocks, foreign } = &*cache.lock();
-            singles.iter().chain(foreign).for_each(|&frame| visit(frame..frame + 1));
-            blocks.iter().for_each(|&first| visit(first..first + self.cached_block_pages()));
+            cache.lock().runs(self.cached_block_pages()).for_each(&mut visit);
         }
         self.buddy.lock().free_blocks().for_each(visit);
     }
@@ -212,11 +204,13 @@ impl<M: Machine> Frames<M> {
     /// [`crate::headroom`] for callers that hold a lock. It does not try to free anything.
     #[inline]
     pub(crate) fn headroom(&self) -> Result<()> {
-        if self.pressure() == Pressure::Exhausted || M::allocation_fails() {
-            Err(self.refuse())
-        } else {
-            Ok(())
-        }
+        if self.has_headroom() { Ok(()) } else { Err(self.refuse()) }
+    }
+
+    /// True if [`Frames::headroom`] would succeed. It counts no shortage.
+    #[inline]
+    pub(crate) fn has_headroom(&self) -> bool {
+        self.pressure() != Pressure::Exhausted && !M::allocation_fails()
     }
 
     fn with_buddy<T>(&self, action: impl FnOnce(&mut Buddy) -> T) -> T {
@@ -250,34 +244,6 @@ impl<M: Machine> Frames<M> {
         self.with_buddy(|buddy| buddy.take(order, self.local_node()))
     }
 
-    #[inline]
-    fn take_cached<const N: usize>(&self, cached: &mut Stack<Pfn, N>, order: u32) -> Result<Pfn> {
-        if cached.is_empty() {
-            self.refill(cached, order);
-        }
-        (!M::allocation_fails()).then(|| cached.pop()).flatten().ok_or_else(|| self.refuse())
-    }
-
-    #[inline(never)]
-    fn refill<const N: usize>(&self, cached: &mut Stack<Pfn, N>, order: u32) {
-        self.with_buddy(|buddy| {
-            cached.extend((0..N / 2).map_while(|_| self.take_above_reserve(buddy, order)));
-        });
-        // Hands out ascending addresses.
-        cached.reverse();
-    }
-
-    /// Allocates one frame from this CPU's cache. The caller owns it, and has no handle yet.
-    #[inline]
-    pub(crate) fn take_single(&self) -> Result<Pfn> {
-        self.take_cached(&mut self.caches[M::Mmu::cpu()].lock().singles, 0)
-    }
-
-    /// Allocates an aligned block from this CPU's cache. The caller owns it, and has no handle yet.
-    pub(crate) fn take_cached_block(&self) -> Result<Pfn> {
-        self.take_cached(&mut self.caches[M::Mmu::cpu()].lock().blocks, self.block_order)
-    }
-
     /// Frees `1 << order` frames.
     ///
     /// # Safety
@@ -292,36 +258,6 @@ impl<M: Machine> Frames<M> {
         if order > 0 {
             return self.with_buddy(|buddy| buddy.give(frame, order));
         }
-        if self.nodes.are_several() && self.give_if_foreign(frame) {
-            return;
-        }
-        let singles = &mut self.caches[M::Mmu::cpu()].lock().singles;
-        while singles.push(frame).is_err() {
-            let coldest = singles.drain(..CACHED_SINGLES / 2);
-            self.with_buddy(|buddy| coldest.for_each(|frame| buddy.give(frame, 0)));
-        }
-    }
-
-    #[cold]
-    fn give_if_foreign(&self, frame: Pfn) -> bool {
-        let is_foreign = self.nodes.zone_of(frame).0 != self.local_node();
-        if is_foreign {
-            let foreign = &mut self.caches[M::Mmu::cpu()].lock().foreign;
-            while foreign.push(frame).is_err() {
-                self.with_buddy(|buddy| foreign.drain(..).for_each(|frame| buddy.give(frame, 0)));
-            }
-        }
-        is_foreign
-    }
-
-    /// Returns what every CPU has cached to the buddy allocator, where any CPU can have it.
-    pub(crate) fn empty_caches(&self) {
-        for cache in self.caches {
-            let Cache { singles, blocks, foreign } = &mut *cache.lock();
-            self.with_buddy(|buddy| {
-                singles.drain(..).chain(foreign.drain(..)).for_each(|frame| buddy.give(frame, 0));
-                blocks.drain(..).for_each(|frame| buddy.give(frame, self.block_order));
-            });
-        }
+        self.cache_single(frame);
     }
 }

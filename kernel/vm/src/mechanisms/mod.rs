@@ -96,7 +96,7 @@ pub(crate) fn after_flush<M: Machine>(layout: &mut Layout<M>, scope: Scope) {
 /// Follows an edit, once for each of its ranges. Plain: nothing.
 #[inline(always)]
 pub(crate) fn after_edit<M: Machine>(space: &Space<M>, layout: &Layout<M>, scope: Scope) {
-    reservations::after_edit(space, scope);
+    reservations::after_edit(space, layout, scope);
     huge_pages::after_edit(space, layout, scope);
 }
 
@@ -138,6 +138,21 @@ pub(crate) fn place_mapping<M: Machine>(
     zygote::place_library(layout, placement, found, mapping)
         .or_else(|| (placement == Placement::Anywhere).then(aligned)?)
         .unwrap_or(found)
+}
+
+/// True if the mappings that the address search places may go to arenas. Plain: true.
+pub(crate) fn allows_arenas<M: Machine>(main: &Layout<M>) -> bool {
+    !zygote::is_loading(main)
+}
+
+/// Precedes the passing of `range` from this layout to another. `cause` counts any interrupts.
+/// Plain: nothing.
+pub(crate) fn before_handover<M: Machine>(
+    layout: &mut Layout<M>,
+    range: VirtRange,
+    cause: Counter,
+) {
+    lazy_shootdown::before_handover(layout, range, cause);
 }
 
 // ── Faults. The address space's lock is shared. ──
@@ -257,6 +272,7 @@ pub(crate) fn inherit_table<M: Machine>(
 #[inline]
 pub(crate) fn before_copy<M: Machine>(copy: &mut LockedLeaf<M>, source: &LockedLeaf<M>) {
     after_move(copy, before_move(source));
+    reservations::before_copy(copy, source);
 }
 
 /// What the mechanisms want carried from one table to another along with a page.

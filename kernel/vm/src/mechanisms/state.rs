@@ -14,12 +14,13 @@ use pagoda_base::sync::Lock;
 use super::dvmt::{EvictionBalance, FrameIds, Pools, Region};
 use super::huge_pages::{HugeAdvice, Suspect, Suspects};
 use super::lazy_shootdown::{Epochs, Quarantine};
-use super::reservations::{AllReservations, Reservations};
+use super::reservations::{AllReservations, Reservations, Shard};
 use super::shared_tables::{Joinable, Listing};
 use super::userfault::{Protected, Watch};
 use super::zygote::{GlobalEntries, GroupNumbers, Lineage, SwitchFacts, ZygoteRole};
 use crate::frames::Earmark;
 use crate::registry::Registry;
+use crate::table::user_range;
 use crate::{Machine, Result};
 
 /// In the machine's one `Vm`.
@@ -80,6 +81,13 @@ impl<M: Machine> SpaceState<M> {
     }
 }
 
+impl<M: Machine> Drop for SpaceState<M> {
+    /// A table that a child still links would keep its reservations for nobody.
+    fn drop(&mut self) {
+        self.reservations.dissolve(user_range::<M>());
+    }
+}
+
 /// In each `Layout`, under the address space's lock.
 pub(crate) struct LayoutState<M: Machine> {
     pub(super) zygote: ZygoteRole<M>,
@@ -111,6 +119,8 @@ pub(crate) struct TableState<M: Machine> {
     pub(super) listing: Option<Listing<M>>,
     /// The huge page that its reservations come from. A fault takes it out while it claims a piece.
     pub(super) earmark: Cell<Option<Earmark<M>>>,
+    /// The reservations that one of its sharers has under it. A fault takes them out while it claims.
+    pub(super) reservations: Cell<Option<Arc<Shard<M>>>>,
     pub(super) suspect: Option<Suspect<M>>,
     pub(super) protected: Protected,
 }
@@ -122,6 +132,7 @@ impl<M: Machine> TableState<M> {
             lineage: Lineage::None,
             listing: None,
             earmark: Cell::new(None),
+            reservations: Cell::new(None),
             suspect: None,
             protected: None,
         }

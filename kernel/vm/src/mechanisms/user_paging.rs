@@ -21,11 +21,11 @@ impl<M: Machine> Space<M> {
 
     /// True if any part of `range` is in a region.
     pub fn overlaps_region(&self, range: VirtRange) -> bool {
-        self.layout.read().mappings.within(range).any(|(_, it)| it.has_pager())
+        self.layout.read(range).mappings.within(range).any(|(_, it)| it.has_pager())
     }
 
     /// True if any part of `range` is watched.
     pub fn overlaps_watch(&self, range: VirtRange) -> bool {
-        self.layout.read().mappings.within(range).any(|(_, it)| it.mechanisms.watch.is_some())
+        self.layout.read(range).mappings.within(range).any(|(_, it)| it.mechanisms.watch.is_some())
     }
 }

@@ -116,7 +116,7 @@ impl<M: Machine> Evictor<M> {
     /// leaf table. Returns the address to go on from. Pages stay if they are locked, if they are used
     /// meanwhile, if they are an object's and another table maps them, or if the device cannot take them. No lock may be held.
     pub fn page_out(&mut self, space: &Space<M>, range: VirtRange) -> VirtAddr {
-        let layout = space.layout.read();
+        let layout = space.layout.read(range);
         let Some(leaf) = layout.tree.first_leaf(range) else { return range.end };
         let rest = range.intersection(leaf.table.span);
         let Some((part, mapping)) = layout.mappings.within(rest).next() else { return rest.end };

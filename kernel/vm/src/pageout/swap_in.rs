@@ -42,7 +42,7 @@ impl<M: Machine> Space<M> {
             self.count(Counter::MajorFaults, 1);
             self.trace(|| Event::SwapIn { address: page.0, pages: count });
         }
-        let layout = self.layout.read();
+        let layout = self.layout.read_at(page);
         let Some(leaf) = layout.tree.leaf(page) else { return Ok(Ok(())) };
         let mut table = leaf.table.lock();
         for ((at, slot), frame) in pages.into_iter().zip(run).zip(fetched.frames.drain(..)) {
@@ -65,7 +65,7 @@ impl<M: Machine> Space<M> {
     /// Returns `page` and the swapped pages after it that are worth reading too, with their slots,
     /// which are consecutive. There are none if `page` is not in swap any longer.
     fn run_from(&self, page: VirtAddr) -> (Pages, SlotRun<M>) {
-        let layout = self.layout.read();
+        let layout = self.layout.read_at(page);
         let Some(leaf) = layout.tree.leaf(page) else { return Default::default() };
         let table = leaf.table.lock();
         let Pte::Swapped(first) = table.get(page) else { return Default::default() };

@@ -15,21 +15,21 @@
 //! 4. Only now do the mappings change. So a pager, which can find its entries only while it is
 //!    mapped, outlives the last of them in any TLB (D3).
 //!
-//! A call cannot skip a step, or take them in another order. The lock is private to this file, and
-//! its guard lends the layout for reading only. A call can unlink tables only through an [`Edit`],
+//! A call cannot skip a step, or take them in another order. It gets the lock only as a
+//! [`LockedSpace`], which lends the layout for reading only. A call can unlink tables only through an [`Edit`],
 //! which exists only once the gates have run, and is lent the mappings only by [`Edit::commit`].
 
 use core::ops::Deref;
 
 use pagoda_abi::counters::Counter;
-use pagoda_base::sync::{RwLock, WriteGuard};
-use pagoda_hal::VirtRange;
+use pagoda_base::sync::WriteGuard;
+use pagoda_hal::{PAGE_SIZE, VirtRange};
 
-use super::{Allowance, Layout, Mappings};
+use super::{Allowance, Layout, Mappings, Size};
 use crate::mechanisms::{self, LayoutState};
 use crate::table::LockedLeaf;
 use crate::tlb::Invalidation;
-use crate::{Machine, Result, Space, shortage};
+use crate::{Error, Machine, Result, Space};
 
 /// What an edit is going to do to a range. Each gate matches on this without a wildcard, so a new
 /// intent does not compile until every mechanism has decided what it needs.
@@ -89,53 +89,8 @@ pub(crate) struct Scope {
     pub vacant: VirtRange,
 }
 
-/// An address space's lock, around its layout.
-pub(crate) struct LayoutLock<M: Machine>(RwLock<M, Layout<M>>);
-
-impl<M: Machine> LayoutLock<M> {
-    /// Puts a new address space's layout under its lock.
-    pub(super) fn new(layout: Layout<M>) -> Self {
-        Self(RwLock::new(layout))
-    }
-
-    /// Shares the lock, as a fault does. The mappings stay as they are, and no table is unlinked.
-    #[inline]
-    pub fn read(&self) -> impl Deref<Target = Layout<M>> {
-        self.0.read()
-    }
-
-    /// Reaches the layout of an address space that nobody else has a handle to yet.
-    pub(super) fn get_mut(&mut self) -> &mut Layout<M> {
-        self.0.get_mut()
-    }
-
-    /// Takes the layout out of an address space that is being destroyed.
-    pub(super) fn into_inner(self) -> Layout<M> {
-        self.0.into_inner()
-    }
-}
-
-impl<M: Machine> Space<M> {
-    /// Takes the lock alone. The caller holds no other spin lock.
-    pub(crate) fn lock(&self) -> LockedSpace<'_, M> {
-        let mut layout = self.layout.0.write();
-        // Any edit may shrink the address space, so this is where its peaks are noted.
-        layout.peak_mapped = layout.peak_mapped.max(layout.mappings.bytes());
-        self.context.resident_set.note_peak();
-        LockedSpace { space: self, layout }
-    }
-
-    /// Runs `call` with the lock held alone, and once more if memory was short.
-    #[inline]
-    pub(crate) fn with_lock<T>(
-        &self,
-        mut call: impl FnMut(&mut LockedSpace<M>) -> Result<T>,
-    ) -> Result<T> {
-        shortage::retry::<M, _>(|| call(&mut self.lock()))
-    }
-}
-
-/// An address space whose lock is held alone. Through this its layout can be read, and edits begun.
+/// An address space with one layout's lock held alone. Through this that layout can be read, and
+/// edits begun.
 pub(crate) struct LockedSpace<'a, M: Machine> {
     space: &'a Space<M>,
     layout: WriteGuard<'a, M, Layout<M>>,
@@ -151,19 +106,34 @@ impl<M: Machine> Deref for LockedSpace<'_, M> {
 }
 
 impl<'a, M: Machine> LockedSpace<'a, M> {
+    /// Wraps the guard of one of the address space's layouts.
+    #[inline(always)]
+    pub(super) fn new(space: &'a Space<M>, layout: WriteGuard<'a, M, Layout<M>>) -> Self {
+        Self { space, layout }
+    }
+
     /// The address space that is locked.
     #[inline]
     pub fn space(&self) -> &'a Space<M> {
         self.space
     }
 
-    /// Begins an edit of `range`, by running the gates.
+    /// Begins an edit of `range`, by running the gates. The error is [`Error::NoAddresses`] if part
+    /// of it belongs to another layout.
     #[inline(always)]
     pub fn edit(&mut self, range: VirtRange, intent: Intent) -> Result<Edit<'_, M>> {
         let (space, layout) = (self.space, &mut *self.layout);
         let scope = pass_gates(layout, range, intent)?;
         let invalidation = Invalidation::new(&space.context, intent.cause());
         Ok(Edit { space, layout, scope, second_scope: None, invalidation })
+    }
+
+    /// Notes that the address search has placed a mapping, which may make arenas worthwhile.
+    #[inline]
+    pub(super) fn note_search(&mut self) {
+        if self.layout.note_search() {
+            self.space.layout.open_arenas(&mut self.layout);
+        }
     }
 
     /// Moves the ends of the heap. The caller maps or unmaps the difference.
@@ -199,6 +169,9 @@ fn pass_gates<M: Machine>(
     range: VirtRange,
     intent: Intent,
 ) -> Result<Scope> {
+    if !layout.tree.territory.covers(range) {
+        return Err(Error::NoAddresses);
+    }
     let unmaps = matches!(intent, Intent::Unmap | Intent::Shrink);
     let vacant = if unmaps { layout.mappings.gap_around(range) } else { range };
     let scope = Scope { range, intent, vacant };
@@ -276,7 +249,14 @@ impl<'a, M: Machine> Edit<'a, M> {
             invalidation.finish();
             mechanisms::after_flush(layout, scope);
         }
+        let pages = |layout: &Layout<M>| (layout.mappings.bytes() / PAGE_SIZE) as isize;
+        let before = pages(layout);
         change(&mut layout.mappings);
+        let growth = pages(layout) - before;
+        if growth < 0 {
+            space.context.statistics.note_peak(Size::Mapped);
+        }
+        space.context.statistics.adjust(Size::Mapped, growth);
         mechanisms::after_edit(space, layout, scope);
         if let Some(scope) = second_scope {
             mechanisms::after_edit(space, layout, scope);

@@ -78,16 +78,32 @@ impl<M: Machine> Space<M> {
             write: fault.access == Rights::WRITE,
         });
         let page = fault.address.align_down(PAGE_SIZE);
+        match self.try_fault(page, fault.access) {
+            Ok(Progress::Served) => Ok(()),
+            first => self.finish_fault(page, fault.access, first),
+        }
+    }
+
+    /// Does what the `first` attempt at a fault needs done with no lock held, and tries again, until
+    /// there is a verdict.
+    #[inline(never)]
+    fn finish_fault(
+        &self,
+        page: VirtAddr,
+        access: Rights,
+        first: Result<Progress<M>>,
+    ) -> Result<(), FaultError<M>> {
+        let mut first = Some(first);
         let verdict = shortage::retry::<M, _>(|| {
             loop {
-                match self.try_fault(page, fault.access)? {
+                match first.take().unwrap_or_else(|| self.try_fault(page, access))? {
                     Progress::Served => return Ok(Ok(())),
                     Progress::Refused(error) => return Ok(Err(error)),
                     Progress::NeedsEdit => self.ready_table_for_writing(page)?,
                     Progress::NeedsSwapIn => {
-                        let read = self.swap_in(page, fault.access == Rights::WRITE)?;
+                        let read = self.swap_in(page, access == Rights::WRITE)?;
                         // The swap cache's pages come read-only, so a write may have more to do.
-                        if read.is_err() || allows(self.entry(page), fault.access) {
+                        if read.is_err() || allows(self.entry(page), access) {
                             return Ok(read.map_err(|_| FaultError::Bus));
                         }
                     }
@@ -111,9 +127,9 @@ impl<M: Machine> Space<M> {
         if allows(self.entry(access.address), access.access) { Ok(()) } else { self.fault(access) }
     }
 
-    #[inline]
+    #[inline(never)]
     fn try_fault(&self, page: VirtAddr, access: Rights) -> Result<Progress<M>> {
-        let layout = self.layout.read();
+        let layout = self.layout.read_at(page);
         let Some((range, mapping)) = layout.mappings.get(page) else {
             return Ok(Progress::Refused(FaultError::Unmapped));
         };
@@ -147,7 +163,8 @@ impl<M: Machine> Space<M> {
     /// An edit that changes nothing itself: its gates do the work.
     #[cold]
     fn ready_table_for_writing(&self, page: VirtAddr) -> Result<()> {
-        self.lock().edit(leaf_span(page), Intent::WriteTables)?.commit(|_| {});
+        let span = leaf_span(page);
+        self.lock(span).edit(span, Intent::WriteTables)?.commit(|_| {});
         Ok(())
     }
 }
@@ -176,7 +193,7 @@ pub(crate) struct Fault<'a, M: Machine> {
 }
 
 impl<M: Machine> Fault<'_, M> {
-    #[inline]
+    #[inline(always)]
     fn serve(&self, table: &mut LockedLeaf<M>, access: Rights) -> Result<Progress<M>> {
         match (table.get(self.page), &self.mapping.backing) {
             (pte, _) if allows(pte, access) => {

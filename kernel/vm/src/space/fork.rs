@@ -15,9 +15,9 @@ use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::choice::Fork;
 use pagoda_abi::trace::Event;
 use pagoda_base::preemption::{Pacer, SMALL_STEP};
-use pagoda_hal::{LEAF_ENTRIES, VirtAddr, VirtRange};
+use pagoda_hal::{LEAF_ENTRIES, PAGE_SIZE, VirtAddr, VirtRange};
 
-use super::{Intent, Layout};
+use super::{Intent, Layout, Size};
 use crate::table::{LinkedLeaf, LockedLeaf, user_range};
 use crate::tlb::Invalidation;
 use crate::{Frame, Machine, OnFork, Result, Space, mechanisms, shortage};
@@ -29,7 +29,7 @@ impl<M: Machine> Space<M> {
         shortage::retry::<M, _>(|| {
             let mut child = Self::empty(Some(self))?;
             child.context.being_forked.store(true, Relaxed);
-            let mut locked = self.lock();
+            let mut locked = self.lock_all();
             let mut edit = locked.edit(user_range::<M>(), Intent::Fork)?;
             let (parent, invalidation) = edit.tables();
             // Everything is flushed even if no entry changes, since a TLB may still hold writable
@@ -81,6 +81,8 @@ impl<M: Machine> Layout<M> {
             }
             pacer.after(SMALL_STEP);
         }
+        let mapped = child.mappings.bytes() / PAGE_SIZE;
+        child.context.statistics.adjust(Size::Mapped, mapped as isize);
         mechanisms::after_fork(self, inherited);
         self.context.trace(|| Event::Fork { child: child.context.id, tables: inherited });
         Ok(())

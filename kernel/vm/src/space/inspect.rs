@@ -3,6 +3,7 @@
 use pagoda_hal::{PAGE_SIZE, Pfn, Pte, VirtAddr, VirtRange};
 use smallvec::SmallVec;
 
+use super::Size;
 use crate::table::user_range;
 use crate::{Machine, Mapping, Space, WalkStep};
 
@@ -51,22 +52,28 @@ pub struct TableFacts {
 
 impl<M: Machine> Space<M> {
     /// The mapping that holds `address`, or else the next one up.
-    pub fn mapping_from(&self, address: VirtAddr) -> Option<(VirtRange, Mapping<M>)> {
-        self.layout
-            .read()
-            .mappings
-            .at_or_above(address)
-            .map(|(range, mapping)| (range, mapping.clone()))
+    pub fn mapping_from(&self, mut address: VirtAddr) -> Option<(VirtRange, Mapping<M>)> {
+        while user_range::<M>().contains(address) {
+            let layout = self.layout.read_at(address);
+            let end = layout.tree.territory.part_around(address).end;
+            match layout.mappings.at_or_above(address) {
+                Some((range, mapping)) if range.start < end => {
+                    return Some((range, mapping.clone()));
+                }
+                _ => address = end,
+            }
+        }
+        None
     }
 
     /// True if all of `range` is mapped.
     pub fn covers(&self, range: VirtRange) -> bool {
-        self.layout.read().mappings.covers(range)
+        self.layout.read(range).mappings.covers(range)
     }
 
     /// Returns the leaf entry for `address`, which is empty if there is no table for it.
     pub fn entry(&self, address: VirtAddr) -> Pte {
-        let layout = self.layout.read();
+        let layout = self.layout.read_at(address);
         let leaf = user_range::<M>().contains(address).then(|| layout.tree.leaf(address)).flatten();
         leaf.map_or(Pte::Empty, |leaf| leaf.table.lock().get(address))
     }
@@ -74,12 +81,12 @@ impl<M: Machine> Space<M> {
     /// The entries that hardware would read for `address`, from the root down.
     pub fn walk(&self, address: VirtAddr) -> SmallVec<[WalkStep; 4]> {
         let is_user = user_range::<M>().contains(address);
-        if is_user { self.layout.read().tree.walk(address) } else { SmallVec::new() }
+        if is_user { self.layout.read_at(address).tree.walk(address) } else { SmallVec::new() }
     }
 
     /// The leaf table over `address`, or else the next one up.
     pub fn table_from(&self, address: VirtAddr) -> Option<TableFacts> {
-        let layout = self.layout.read();
+        let layout = self.layout.read_all();
         let leaf = layout.tree.first_leaf(VirtRange { start: address, ..user_range::<M>() })?;
         let table = leaf.table.lock();
         let (entries, sharers) = (table.populated(), table.sharers().len());
@@ -89,7 +96,7 @@ impl<M: Machine> Space<M> {
     /// Returns the object's ID and the offset in it, if `address` is in a shared mapping. The pair
     /// names a futex word in every address space that maps it.
     pub fn shared_word(&self, address: VirtAddr) -> Option<(u64, u64)> {
-        let layout = self.layout.read();
+        let layout = self.layout.read_at(address);
         let (_, mapping) =
             layout.mappings.get(address).filter(|(_, mapping)| mapping.is_shared())?;
         let (object, index) = mapping.object_page(address)?;
@@ -99,7 +106,7 @@ impl<M: Machine> Space<M> {
     /// Returns a quick measure of its size, in pages: its tables, their entries whether in memory or
     /// in swap, and what is in swap of its shared anonymous memory.
     pub fn footprint(&self) -> usize {
-        let layout = self.layout.read();
+        let layout = self.layout.read_all();
         let tables = layout.tree.leaves(user_range::<M>());
         let records = layout.mappings.len() * size_of::<(VirtRange, Mapping<M>)>() / PAGE_SIZE;
         let shared = layout.mappings.within(user_range::<M>()).filter_map(|(range, mapping)| {
@@ -113,24 +120,23 @@ impl<M: Machine> Space<M> {
 
     /// How many pages it has in memory. Unlike [`Space::usage`], this takes no lock and no time.
     pub fn resident_pages(&self) -> usize {
-        self.context.resident_set.pages()
+        self.context.statistics.size(Size::Resident)
     }
 
     /// How many pages its mappings span.
     pub fn mapped_pages(&self) -> usize {
-        self.layout.read().mappings.bytes() / PAGE_SIZE
+        self.context.statistics.size(Size::Mapped)
     }
 
     /// Returns the largest that it has been so far.
     pub fn peaks(&self) -> Peaks {
-        let layout = self.layout.read();
-        let mapped = layout.peak_mapped.max(layout.mappings.bytes()) / PAGE_SIZE;
-        Peaks { resident: self.context.resident_set.peak(), mapped }
+        let statistics = &self.context.statistics;
+        Peaks { resident: statistics.peak(Size::Resident), mapped: statistics.peak(Size::Mapped) }
     }
 
     /// Counts its pages by kind, which means reading every entry.
     pub fn usage(&self) -> Usage {
-        let layout = self.layout.read();
+        let layout = self.layout.read_all();
         let mut usage = Usage { page_tables: layout.tree.table_pages(), ..Usage::default() };
         for (range, mapping) in layout.mappings.within(user_range::<M>()) {
             usage.mapped += range.page_count();

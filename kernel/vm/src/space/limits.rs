@@ -50,14 +50,14 @@ impl<M: Machine> Space<M> {
     /// Sets the limits to what `current` returns. That runs under the address space's lock, so of
     /// two callers that race, the one that saw the later limits wins.
     pub fn set_limits(&self, current: impl FnOnce() -> SizeLimits) {
-        let mut locked = self.lock();
+        let mut locked = self.lock_all();
         let limits = Some(current()).filter(|&limits| limits != SizeLimits::NONE);
         *locked.allowance_mut() = limits.map(|limits| Allowance { limits, data_bound: usize::MAX });
     }
 
     /// Returns how many bytes of locked mappings lie outside `range`.
     pub fn locked_outside(&self, range: VirtRange) -> usize {
-        self.layout.read().locked_outside(range)
+        self.layout.read_all().locked_outside(range)
     }
 }
 

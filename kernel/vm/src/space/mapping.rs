@@ -213,7 +213,7 @@ impl<M: Machine> Mappings<M> {
         if added == 0 {
             return Ok(());
         }
-        if self.len() + added > MAX_MAPPINGS {
+        if self.len() + added > self.limit {
             Err(Error::LimitReached)
         } else {
             M::frames().headroom()
@@ -222,7 +222,9 @@ impl<M: Machine> Mappings<M> {
 
     /// Succeeds if taking `range` out cannot fail, which it could if that splits a mapping in two.
     pub fn check_room_to_remove(&self, range: VirtRange) -> Result<()> {
-        self.check_room(usize::from(self.splits(range)))
+        // Whether it does matters only if there is no room, and finding out takes a search.
+        let has_room = self.len() < self.limit && M::frames().has_headroom();
+        if has_room { Ok(()) } else { self.check_room(usize::from(self.splits(range))) }
     }
 
     /// True if nothing is mapped anywhere in `range`.

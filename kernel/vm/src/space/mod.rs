@@ -6,17 +6,20 @@
 //! Faults and other calls find the layout as it was before a call, or after it, and never between.
 //! That follows from two things:
 //!
-//! - One reader-writer lock guards the layout. Faults share it, and only add to the tables. A call
+//! - A reader-writer lock guards the layout. Faults share it, and only add to the tables. A call
 //!   that changes the mappings holds it alone.
 //! - Such a call is an [`Edit`](edit::Edit), which does everything that can fail before it changes anything.
 //!
-//! Start with `fault`, then read `edit`, and then any of the calls.
+//! Start with `fault`, then read `edit`, and then any of the calls. Leave `locks` until last: it
+//! divides the addresses among several layouts, so that threads need not wait for each other.
 
+mod arenas;
 mod edit;
 mod fault;
 mod fork;
 mod inspect;
 mod limits;
+mod locks;
 mod map;
 mod mapping;
 mod page_usage;
@@ -26,7 +29,7 @@ mod range_map;
 mod read;
 mod remap;
 mod residence;
-mod resident_set;
+mod statistics;
 mod sync_files;
 mod unmap;
 
@@ -38,33 +41,34 @@ use pagoda_abi::trace::Event;
 use pagoda_hal::{PAGE_SIZE, VirtRange};
 
 use crate::mechanisms::{LayoutState, SpaceState};
-use crate::table::{Tree, user_range};
+use crate::table::{Territory, Tree, user_range};
 use crate::tlb::Context;
 use crate::{Error, Machine, Result, shortage};
-use edit::LayoutLock;
+use arenas::ArenaHistory;
 pub(crate) use edit::{Intent, LockedSpace, Scope};
 pub use fault::FaultError;
 pub(crate) use fault::{Fault, Filled, Progress};
 pub use inspect::{Peaks, TableFacts, Usage};
 use limits::Allowance;
 pub use limits::SizeLimits;
+use locks::{LayoutLocks, MAIN};
 pub use map::{LOWEST_ADDRESS, Placement};
 pub use mapping::{Backing, MAX_MAPPINGS, Mapping, OnFork, Role};
 pub(crate) use mapping::{Mappings, with_implied_read};
 pub use page_usage::PageUsage;
 pub use placement::GUARD_GAP;
 pub use remap::Relocation;
-pub(crate) use resident_set::ResidentSet;
+pub(crate) use statistics::{Size, Statistics};
 
 /// An address space. The threads of a process share one.
 pub struct Space<M: Machine> {
     /// The part that a CPU needs in order to run it, which is reached without the lock.
     pub(crate) context: Arc<Context<M>>,
-    pub(crate) layout: LayoutLock<M>,
+    pub(crate) layout: LayoutLocks<M>,
     pub(crate) mechanisms: SpaceState<M>,
 }
 
-/// What an address space's lock guards.
+/// What an address space's lock guards: the mappings and the tables of its tree's territory.
 pub(crate) struct Layout<M: Machine> {
     pub context: Arc<Context<M>>,
     /// Declared before the mappings, so that it is dropped first: a pager can find its entries
@@ -82,10 +86,28 @@ pub(crate) struct Layout<M: Machine> {
     /// kept, since a program that maps and unmaps in a loop would otherwise allocate and free one
     /// in each round.
     spare_table: Option<VirtRange>,
-    /// The most bytes that were mapped before any edit so far.
-    peak_mapped: usize,
     /// `None` if nothing limits the size of the mappings.
     allowance: Option<Allowance>,
+    arenas: ArenaHistory,
+}
+
+impl<M: Machine> Layout<M> {
+    /// Returns a layout with nothing mapped.
+    #[inline]
+    fn new(context: Arc<Context<M>>, territory: Territory) -> Self {
+        Self {
+            tree: Tree::new(context.clone(), territory),
+            context,
+            mappings: Mappings::new(MAX_MAPPINGS),
+            heap: VirtRange::default(),
+            stack_area: map::LEAST_STACK_AREA,
+            keeps_guard_gaps: false,
+            mechanisms: LayoutState::new(),
+            spare_table: None,
+            allowance: None,
+            arenas: ArenaHistory::default(),
+        }
+    }
 }
 
 impl<M: Machine> Space<M> {
@@ -97,20 +119,9 @@ impl<M: Machine> Space<M> {
     /// Builds an address space with nothing mapped, for `fork` to fill if there is a `parent`.
     fn empty(parent: Option<&Self>) -> Result<Self> {
         let context = Context::new()?;
-        let layout = Layout {
-            context: context.clone(),
-            tree: Tree::new(context.clone()),
-            mappings: Mappings::new(),
-            heap: VirtRange::default(),
-            stack_area: map::LEAST_STACK_AREA,
-            keeps_guard_gaps: false,
-            mechanisms: LayoutState::new(),
-            spare_table: None,
-            peak_mapped: 0,
-            allowance: None,
-        };
+        let layout = Layout::new(context.clone(), Territory::EVERYTHING);
         let mechanisms = SpaceState::new(context.id, parent.map(|parent| &parent.mechanisms));
-        Ok(Self { context, layout: LayoutLock::new(layout), mechanisms })
+        Ok(Self { context, layout: LayoutLocks::new(layout), mechanisms })
     }
 
     /// Lets go of a handle. If it is the last, the memory is freed with preemption points, which a
@@ -128,6 +139,7 @@ impl<M: Machine> Space<M> {
     }
 
     /// Makes this the calling CPU's current address space.
+    #[inline(always)]
     pub fn activate(&self) {
         M::vm().tlbs.activate(&self.context);
     }
@@ -146,7 +158,7 @@ impl<M: Machine> Space<M> {
 
     /// Returns how much of a counter's total was counted for this address space.
     pub fn counter(&self, counter: Counter) -> u64 {
-        self.context.counter(counter)
+        self.context.statistics.counter(counter)
     }
 
     /// Records an event of this address space, if tracing is on.

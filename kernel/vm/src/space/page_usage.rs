@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_hal::{PAGE_SIZE, PageFlags, Pte, VirtRange};
 
+use super::Size;
 use crate::frames::State;
 use crate::{Frame, Machine, Space};
 
@@ -76,7 +77,7 @@ impl<M: Machine> Space<M> {
     /// Adds the pages of `range`, which lies in user memory, to `usage`. That means reading every
     /// entry, so there is a preemption point between two tables.
     pub fn add_page_usage(&self, range: VirtRange, usage: &mut PageUsage) {
-        let layout = self.layout.read();
+        let layout = self.layout.read(range);
         for leaf in layout.tree.paced_leaves(range) {
             let table = leaf.table.lock();
             let sharers = table.sharers().len();
@@ -98,6 +99,6 @@ impl<M: Machine> Space<M> {
 
     /// Makes the peak of its resident set start again from the present size.
     pub fn reset_resident_peak(&self) {
-        self.context.resident_set.reset_peak();
+        self.context.statistics.reset_peak(Size::Resident);
     }
 }

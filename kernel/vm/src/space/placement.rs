@@ -12,7 +12,7 @@ impl<M: Machine> Space<M> {
     /// Finds the highest `len` free bytes within `bounds`. Another thread may take them at any
     /// time.
     pub fn find_free(&self, bounds: VirtRange, len: usize) -> Option<VirtAddr> {
-        let mut locked = self.lock();
+        let mut locked = self.lock_all();
         mechanisms::before_address_search(&mut locked);
         let cheap = locked.search_within(bounds, len).map(|range| range.start);
         cheap.or_else(|| locked.mappings.highest_gap(bounds, len))
@@ -21,7 +21,7 @@ impl<M: Machine> Space<M> {
     /// Makes the address search leave a gap under each mapping that grows down, while it can. Call
     /// it before making one. A child of `fork` inherits this.
     pub fn keep_guard_gaps(&self) {
-        self.lock().set_keeps_guard_gaps();
+        self.lock_all().set_keeps_guard_gaps();
     }
 }
 

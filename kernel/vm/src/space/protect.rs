@@ -10,7 +10,7 @@ impl<M: Machine> Space<M> {
     /// CPU when this returns (L0).
     pub fn protect(&self, range: VirtRange, rights: Rights) -> Result<()> {
         check_range::<M>(range)?;
-        self.with_lock(|locked| {
+        self.with_lock(range, |locked| {
             let allowed = |it: &Mapping<M>| it.max_rights.contains(rights) && !it.has_pager();
             locked.check_change(range, allowed, Error::Denied)?;
             locked.check_limits_to_protect(range, rights)?;
@@ -27,7 +27,7 @@ impl<M: Machine> Space<M> {
     /// that are changed.
     pub fn set_on_fork(&self, range: VirtRange, from: Option<OnFork>, to: OnFork) -> Result<()> {
         check_range::<M>(range)?;
-        self.with_lock(|locked| {
+        self.with_lock(range, |locked| {
             let allowed = |mapping: &Mapping<M>| match mapping.backing {
                 Backing::Anonymous => true,
                 Backing::Object { .. } => to != OnFork::Wipe,

@@ -9,6 +9,8 @@ pub(crate) struct RangeMap<T> {
     root: Subtree<T>,
     len: usize,
     bytes: usize,
+    /// The most entries that its user means to allow. The map itself does not look at this.
+    pub limit: usize,
 }
 
 type Subtree<T> = Option<Box<Node<T>>>;
@@ -138,8 +140,8 @@ fn try_clone<T: Clone, E>(
 
 impl<T> RangeMap<T> {
     /// Returns a map with no entries.
-    pub const fn new() -> Self {
-        Self { root: None, len: 0, bytes: 0 }
+    pub const fn new(limit: usize) -> Self {
+        Self { root: None, len: 0, bytes: 0, limit }
     }
 
     /// The number of entries.
@@ -243,7 +245,7 @@ mod tests {
     #[test]
     fn agrees_with_an_array_and_stays_balanced() {
         const CELLS: usize = 600;
-        let (mut map, mut cells) = (RangeMap::new(), [None; CELLS]);
+        let (mut map, mut cells) = (RangeMap::new(CELLS), [None; CELLS]);
         let mut seed = 1u64;
         let mut random = |limit: usize| {
             seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);

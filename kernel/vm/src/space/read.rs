@@ -18,7 +18,7 @@ impl<M: Machine> Space<M> {
 
     /// Copies under the table's lock, or returns `None` if no entry allows reading `address`.
     fn read_resident(&self, address: VirtAddr, bytes: &mut [u8]) -> Option<()> {
-        let layout = self.layout.read();
+        let layout = self.layout.read_at(address);
         let leaf = layout.mappings.get(address).and_then(|_| layout.tree.leaf(address))?;
         let table = leaf.table.lock();
         match table.get(address) {

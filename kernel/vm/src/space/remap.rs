@@ -39,14 +39,14 @@ impl<M: Machine> Space<M> {
         if new_len == 0 || !new_len.is_multiple_of(PAGE_SIZE) {
             return Err(Error::Invalid);
         }
-        self.with_lock(|locked| locked.remap(old, new_len, relocation))
+        self.with_lock(old, |locked| locked.remap(old, new_len, relocation))
     }
 
     /// Moves the pages of `old`, which lies in one mapping, to a copy of that mapping, and returns
     /// its address. `old` stays mapped, and is faulted in afresh. This is `MREMAP_DONTUNMAP`.
     pub fn transplant(&self, old: VirtRange, placement: Placement) -> Result<VirtAddr> {
         check_range::<M>(old)?;
-        self.with_lock(|locked| {
+        self.with_lock(old.hull(placement.addresses(old.len())), |locked| {
             let mapping = locked.movable_mapping(old)?;
             let new = locked.place(placement, old.len())?;
             locked.relocate(old, new, mapping, Source::Stays)

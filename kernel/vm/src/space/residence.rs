@@ -7,6 +7,7 @@ use pagoda_abi::counters::Counter;
 use pagoda_hal::{PAGE_SIZE, PageFault, Pte, Rights, VirtAddr, VirtRange};
 
 use super::Intent;
+use crate::table::user_range;
 use crate::tlb::Invalidation;
 use crate::{Error, FaultError, Frame, Machine, Result, Space};
 
@@ -28,7 +29,9 @@ impl<M: Machine> Space<M> {
             return Ok(());
         }
         super::check_range::<M>(range)?;
-        self.with_lock(|space| {
+        // The limit is on the sum over all addresses.
+        let needed = if limit.is_some() { user_range::<M>() } else { range };
+        self.with_lock(needed, |space| {
             space.check_change(range, |_| true, Error::Invalid)?;
             if limit.is_some_and(|limit| space.locked_outside(range) + range.len() > limit) {
                 return Err(Error::LimitReached);
@@ -47,7 +50,7 @@ impl<M: Machine> Space<M> {
     /// Clears the accessed bits in `range`, so that the next access to each page shows.
     pub fn age(&self, range: VirtRange) -> Result<()> {
         super::check_range::<M>(range)?;
-        let layout = self.layout.read();
+        let layout = self.layout.read(range);
         let mut invalidation = Invalidation::new(&self.context, Counter::IpiDiscard);
         layout
             .tree
@@ -60,7 +63,7 @@ impl<M: Machine> Space<M> {
     /// Sets a byte of `answers` for each page from `start` on: 1 if it is in memory, and 0 if not.
     /// It stops at the end of the mapping, and returns how many it has set.
     pub fn residency(&self, start: VirtAddr, answers: &mut [u8]) -> Result<usize> {
-        let layout = self.layout.read();
+        let layout = self.layout.read_at(start);
         let (whole, mapping) = layout.mappings.get(start).ok_or(Error::Unmapped)?;
         let count = answers.len().min(VirtRange { start, ..whole }.page_count());
         let range = VirtRange::new(start, count * PAGE_SIZE);
@@ -97,7 +100,7 @@ impl<M: Machine> Space<M> {
         address: VirtAddr,
         action: impl FnOnce(&Frame<M>) -> T,
     ) -> Option<T> {
-        let layout = self.layout.read();
+        let layout = self.layout.read_at(address);
         let leaf = layout.mappings.get(address).and_then(|_| layout.tree.leaf(address))?;
         let mut table = leaf.table.lock();
         let Pte::Page { rights, .. } = table.get(address) else { return None };

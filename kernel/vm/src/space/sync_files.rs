@@ -10,7 +10,7 @@ impl<M: Machine> Space<M> {
     /// have been written up to now, and makes those pages read-only, so that the next store faults.
     pub fn sync_files(&self, mut range: VirtRange) -> Result<()> {
         check_range::<M>(range)?;
-        while let Some(rest) = self.with_lock(|locked| locked.sync_first_file(range))? {
+        while let Some(rest) = self.with_lock(range, |locked| locked.sync_first_file(range))? {
             range = rest;
         }
         Ok(())

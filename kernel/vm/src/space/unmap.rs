@@ -16,7 +16,7 @@ impl<M: Machine> Space<M> {
     /// longer. Until they cannot, neither the frames nor the addresses are used for anything else.
     pub fn unmap(&self, range: VirtRange) -> Result<()> {
         check_range::<M>(range)?;
-        self.with_lock(|locked| self.unmap_locked(locked, range))
+        self.with_lock(range, |locked| self.unmap_locked(locked, range))
     }
 
     /// [`Space::unmap`] for a caller that holds the lock.
@@ -34,7 +34,7 @@ impl<M: Machine> Space<M> {
     /// in the range is reported after the rest has been done.
     pub fn discard(&self, range: VirtRange) -> Result<()> {
         check_range::<M>(range)?;
-        self.with_lock(|locked| {
+        self.with_lock(range, |locked| {
             let mut edit = locked.edit(range, Intent::Discard)?;
             edit.clear();
             edit.commit(|_| {});
@@ -60,6 +60,7 @@ impl<M: Machine> Layout<M> {
         }
         if let Some(old) = self.spare_table.replace(span)
             && old != span
+            && self.tree.territory.covers(old)
             && self.mappings.is_free(old)
         {
             self.tree.clear(old, self.mappings.gap_short_of(old, span), invalidation);

@@ -66,7 +66,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
         mechanisms::before_copy(self, source);
         source.ready_huge_page_for_copy(range);
         let (mut copied, mut resident) = (source.state.used.among(EntrySet::of(range)), 0);
-        let zero_page = M::vm().zero_page.pfn();
+        let (zero_page, descriptors) = (M::vm().zero_page.pfn(), M::frames().descriptors);
         // Other sharers may be writing to a file through `source`, and nobody will flush their TLBs.
         let spares_files = source.is_shared() && !source.state.windows.is_empty();
         copied.for_each(|index| {
@@ -78,7 +78,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
                     if !wanted(&frame) {
                         return copied.set(index, false);
                     }
-                    Frame::clone(&frame).into_raw();
+                    descriptors[pfn].add_reference();
                     resident += isize::from(pfn != zero_page);
                     let protected = FormatOf::<M>::copy_on_write(word);
                     word = if protected == word || spares_files && frame.is_file_page() {

@@ -262,7 +262,7 @@ impl<M: Machine> Tree<M> {
         rights: Rights,
         finish: impl FnOnce(&mut LockedLeaf<M>),
     ) -> Result<bool> {
-        let _growing = self.growing.lock();
+        let _growing = self.context.growing.lock();
         let entry = self.leaf_entry(address)?;
         if entry.link().is_some() {
             return Ok(false);

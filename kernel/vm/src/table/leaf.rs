@@ -25,6 +25,7 @@ use super::window::Windows;
 use super::{Table, WalkStep};
 use crate::mechanisms::TableState;
 use crate::pageout::Slot;
+use crate::space::Size;
 use crate::tlb::Context;
 use crate::{FormatOf, Frame, Machine, Result};
 
@@ -139,13 +140,15 @@ impl<M: Machine> Leaf<M> {
         let mut locked = leaf.lock();
         locked.remove_huge_link(sharer);
         locked.state.sharers.remove(&sharer.id);
-        sharer.resident_set.adjust(-locked.state.resident);
+        sharer.statistics.adjust(Size::Resident, -locked.state.resident);
         if !locked.state.sharers.is_empty() {
             return 0;
         }
         M::vm().swap.get().inspect(|swap| swap.tables.remove(table));
+        // What mechanisms free comes first, so that the pages' frames can rejoin it in larger blocks.
+        locked.state.mechanisms = TableState::new();
         let freed = locked.free_entries();
-        (locked.state.aging, locked.state.mechanisms) = (Aging::default(), TableState::new());
+        locked.state.aging = Aging::default();
         locked.state.windows = Windows::new();
         // SAFETY: gives up the reference from `create`, which only sharers could use.
         unsafe { Arc::decrement_strong_count(Arc::as_ptr(&leaf)) };
@@ -212,25 +215,32 @@ impl<M: Machine> LockedLeaf<'_, M> {
     pub(super) fn add_sharer(&mut self, sharer: &Arc<Context<M>>) -> Result<Pfn> {
         M::frames().headroom()?;
         self.state.sharers.insert(sharer.id, Sharer { context: sharer.clone(), aged_at: 0 });
-        sharer.resident_set.adjust(self.state.resident);
+        sharer.statistics.adjust(Size::Resident, self.state.resident);
         Ok(self.entries.frame())
     }
 
     /// Tells every sharer that the table maps `pages` more frames, or fewer if that is negative.
-    #[inline]
+    #[inline(always)]
     pub(super) fn adjust_resident(&mut self, pages: isize) {
         self.state.resident += pages;
         match self.state.sharers.first_key_value() {
             // This spares a fault the cost of starting to iterate over the map.
-            Some((_, only)) if !self.is_shared() => only.context.resident_set.adjust(pages),
-            _ => self.sharers().for_each(|sharer| sharer.resident_set.adjust(pages)),
+            Some((_, only)) if !self.is_shared() => {
+                only.context.statistics.adjust(Size::Resident, pages)
+            }
+            _ => self.adjust_each_sharer(pages),
         }
+    }
+
+    #[inline(never)]
+    fn adjust_each_sharer(&self, pages: isize) {
+        self.sharers().for_each(|sharer| sharer.statistics.adjust(Size::Resident, pages));
     }
 
     /// Notes the size of each sharer's resident set, before eviction or truncation takes pages
     /// away. They cannot leave that to an edit, since they hold no address space's lock.
     pub(super) fn note_peaks(&self) {
-        self.sharers().for_each(|sharer| sharer.resident_set.note_peak());
+        self.sharers().for_each(|sharer| sharer.statistics.note_peak(Size::Resident));
     }
 
     /// The physical address of entry number `index`.
@@ -319,7 +329,7 @@ impl<M: Machine> LockedLeaf<'_, M> {
     }
 
     /// Fills an empty entry, which no TLB caches.
-    #[inline]
+    #[inline(always)]
     pub fn fill(&mut self, page: VirtAddr, Page { frame, rights, flags }: Page<M>) {
         if !frame.is_zero_page() {
             self.adjust_resident(1);
@@ -378,12 +388,14 @@ impl<M: Machine> LockedLeaf<'_, M> {
         if self.state.huge.has_had_any && self.free_as_huge_page() {
             return LEAF_ENTRIES;
         }
-        let mut freed = 0;
+        let (mut freed, descriptors) = (0, M::frames().descriptors);
         core::mem::take(&mut self.state.used).for_each(|index| {
             freed += 1;
             match FormatOf::<M>::decode_pte(self.word_at(index)) {
                 // SAFETY: the entry's reference; with no sharer or window, it is never read again.
-                Pte::Page { frame, .. } => drop(unsafe { Frame::<M>::from_raw(frame) }),
+                Pte::Page { frame, .. } => {
+                    unsafe { Frame::<M>::from_raw(frame) }.drop_among(&descriptors)
+                }
                 // SAFETY: likewise.
                 Pte::Swapped(slot) => drop(unsafe { Slot::<M>::from_raw(slot) }),
                 Pte::Empty => {}

@@ -15,8 +15,8 @@
 //!
 //! # Locking
 //!
-//! The address space's lock guards its links. Faults hold it shared, and only add links or make
-//! them writable. Removing a link takes `&mut Tree`. Each leaf table has a lock for its entries.
+//! A layout's lock guards the links of its [`Territory`]. Faults hold it shared, and only add links or
+//! make them writable. Removing a link takes `&mut Tree`. Each leaf table has a lock for its entries.
 #![allow(unsafe_code)]
 
 mod aging;
@@ -26,6 +26,7 @@ mod edit;
 mod entries;
 mod huge;
 mod leaf;
+mod territory;
 mod window;
 
 use alloc::sync::Arc;
@@ -35,7 +36,6 @@ use core::sync::atomic::Ordering::Relaxed;
 use pagoda_abi::counters::Counter;
 use pagoda_base::Gauge;
 use pagoda_base::preemption::Pacer;
-use pagoda_base::sync::Lock;
 use pagoda_hal::{Format, LEAF_ENTRIES, LEAF_SPAN, Link, Mmu, PAGE_SIZE, Pfn, VirtAddr, VirtRange};
 use smallvec::SmallVec;
 
@@ -45,6 +45,7 @@ pub(crate) use directory::Subtree;
 use directory::{Directory, DirectoryEntry};
 pub(crate) use entries::{EntrySet, index_of};
 pub(crate) use leaf::{Leaf, LeafRef, LockedLeaf, Page};
+pub(crate) use territory::Territory;
 
 /// The memory of one table, counted in `PageTables`.
 struct Table<M: Machine>(Block<M>);
@@ -130,17 +131,17 @@ impl<M: Machine> LinkedLeaf<'_, M> {
     }
 }
 
-/// One address space's tables.
+/// The tables of one territory of an address space, which is usually all of it.
 pub(crate) struct Tree<M: Machine> {
     context: Arc<Context<M>>,
-    /// Held to add a link.
-    growing: Lock<M, ()>,
+    /// [`Tree::leaf`] finds nothing outside it, and the other methods panic there.
+    pub territory: Territory,
 }
 
 impl<M: Machine> Tree<M> {
-    /// Returns the tree under a new context's root.
-    pub fn new(context: Arc<Context<M>>) -> Self {
-        Self { context, growing: Lock::new(()) }
+    /// Returns the tree for a `territory` under a context's root. No other tree has any of it.
+    pub fn new(context: Arc<Context<M>>, territory: Territory) -> Self {
+        Self { context, territory }
     }
 
     #[inline]
@@ -152,6 +153,7 @@ impl<M: Machine> Tree<M> {
     /// The entry for `address` in the lowest directory that exists on the way to it.
     #[inline]
     fn descend(&self, address: VirtAddr) -> DirectoryEntry<M> {
+        assert!(self.territory.contains(address), "another layout has these tables");
         let mut directory = self.root();
         for _ in 1..FormatOf::<M>::DIRECTORY_BITS.len() {
             let Some(lower) = directory.below(address) else { break };
@@ -178,15 +180,17 @@ impl<M: Machine> Tree<M> {
         Some(LinkedLeaf { table: unsafe { LeafRef::at(link.table) }, entry, link })
     }
 
-    /// Returns the leaf table over `address`, if there is one.
+    /// Returns the leaf table over `address`, if there is one and it is in the territory.
     #[inline(always)]
     pub fn leaf(&self, address: VirtAddr) -> Option<LinkedLeaf<'_, M>> {
+        self.territory.contains(address).then_some(())?;
         self.linked_leaf(self.existing_leaf_entry(address)?)
     }
 
     /// Returns the entries that hardware would read for `address`. They end at the leaf entry, at
     /// a huge entry, or at a link that is absent.
     pub fn walk(&self, address: VirtAddr) -> SmallVec<[WalkStep; 4]> {
+        assert!(self.territory.contains(address), "another layout has these tables");
         let (mut steps, mut entry) = (SmallVec::new(), self.root().entry(address));
         loop {
             let step = entry.step(address);
@@ -228,6 +232,7 @@ impl<M: Machine> Tree<M> {
 
     /// Makes the directories down to the entry for `address`'s leaf table.
     fn leaf_entry(&self, address: VirtAddr) -> Result<DirectoryEntry<M>> {
+        assert!(self.territory.contains(address), "another layout has these tables");
         if let Some(entry) = self.existing_leaf_entry(address) {
             return Ok(entry);
         }
@@ -269,7 +274,7 @@ impl<M: Machine> Tree<M> {
         writable: bool,
         find: impl FnOnce() -> Result<Subtree<M>>,
     ) -> Result<()> {
-        let _growing = self.growing.lock();
+        let _growing = self.context.growing.lock();
         let entry = self.leaf_entry(address)?;
         if entry.link().is_none() {
             find()?.link(entry, writable);
@@ -324,8 +329,8 @@ impl<M: Machine> Tree<M> {
         invalidation.finish();
     }
 
-    /// Empties `range`, and unlinks each table there that lies wholly inside `vacant`.
-    /// A leaf table that stays must be private.
+    /// Empties `range`, and unlinks each table there that lies wholly inside both `vacant` and the
+    /// territory. A leaf table that stays must be private.
     pub fn clear(
         &mut self,
         range: VirtRange,
@@ -337,6 +342,8 @@ impl<M: Machine> Tree<M> {
             // Most edits are small, and leave every table where it is.
             self.leaf(range.start).inspect(|leaf| leaf.table.lock().clear(range, invalidation));
         } else {
+            assert!(self.territory.covers(range), "another layout has these tables");
+            let vacant = vacant.intersection(self.territory.part_around(range.start));
             self.clear_below(self.root(), range, vacant, invalidation);
         }
     }
@@ -369,15 +376,22 @@ impl<M: Machine> Tree<M> {
         drop(unsafe { core::ptr::read(&this.context) });
     }
 
+    /// The trees that this one has lent addresses to have been dropped already.
     fn unlink_all(&mut self, free: impl FnOnce(Invalidation<M>)) {
+        self.territory = Territory::of(self.territory.bounds);
+        let all = self.territory.bounds.intersection(user_range::<M>());
+        if all.is_empty() {
+            return;
+        }
         let context = self.context.clone();
         let mut invalidation = Invalidation::new(&context, Counter::IpiUnmap);
-        self.clear(user_range::<M>(), user_range::<M>(), &mut invalidation);
+        self.clear(all, all, &mut invalidation);
         free(invalidation);
     }
 
     /// Visits the frame of every table, the root included.
     pub fn for_each_table(&self, mut visit: impl FnMut(Pfn)) {
+        assert!(self.territory.is_everything(), "other layouts have some of the tables");
         (0..1 << M::Mmu::root_order()).for_each(|page| visit(self.context.root() + page));
         self.root().for_each_below(&mut visit);
     }

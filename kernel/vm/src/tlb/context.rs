@@ -11,18 +11,18 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::trace::Event;
-use pagoda_base::per_cpu::AtomicCpuSet;
-use pagoda_base::sync::{AtomicU64, RawLock, fence};
+use pagoda_base::per_cpu::{AtomicCpuSet, CachePadded};
+use pagoda_base::sync::{AtomicU64, Lock, RawLock, fence};
 use pagoda_hal::{Ipi, Mmu, PAGE_SIZE, Pfn, VirtAddr, VirtRange};
 
 use super::rollover::tag_of;
 use crate::mechanisms::ContextState;
-use crate::space::ResidentSet;
+use crate::space::Statistics;
 use crate::table::Root;
 use crate::{Machine, Result, boxed_slice};
 
@@ -54,22 +54,37 @@ impl Change {
     }
 }
 
+/// What one CPU has noted about an address space. Only that CPU writes it.
+struct OnCpu {
+    /// The version that it has swept to.
+    acknowledged: AtomicU64,
+    /// The tag from its pool that it last ran the address space under. Another may have it by now.
+    last_tag: AtomicUsize,
+}
+
+impl OnCpu {
+    fn new() -> Self {
+        Self { acknowledged: AtomicU64::new(0), last_tag: AtomicUsize::new(0) }
+    }
+}
+
 /// An address space as TLBs see it. A CPU holds a reference for as long as it runs the address
 /// space, which keeps the root alive.
 pub(crate) struct Context<M: Machine> {
     /// A number that no other context has had, and never 0.
     pub id: u64,
     root: Root<M>,
+    /// Held to add a link anywhere under the root.
+    pub growing: CachePadded<Lock<M, ()>>,
     /// How many changes have been published.
-    version: AtomicU64,
+    version: CachePadded<AtomicU64>,
     /// The change of version `v` is at `v % LOG_LEN`.
-    log: [AtomicU64; LOG_LEN as usize],
+    log: CachePadded<[AtomicU64; LOG_LEN as usize]>,
     /// Held to add a version and its log entry together.
-    publishing: RawLock<M, ()>,
+    publishing: CachePadded<RawLock<M, ()>>,
     /// The CPUs that are running the address space.
     active: AtomicCpuSet,
-    /// For each CPU, the version that it has swept to. Only that CPU writes its element.
-    acknowledged: Box<[AtomicU64]>,
+    cpus: Box<[CachePadded<OnCpu>]>,
     /// The version up to which a broadcast has cleared every CPU.
     broadcast: AtomicU64,
     /// Its machine-wide tag and that tag's generation, as `rollover` packs them.
@@ -79,8 +94,7 @@ pub(crate) struct Context<M: Machine> {
     pub being_forked: AtomicBool,
     /// If set, nothing is evicted from the tables that it links.
     pub unevictable: AtomicBool,
-    pub resident_set: ResidentSet,
-    counters: [core::sync::atomic::AtomicU64; Counter::COUNT],
+    pub statistics: Statistics<M>,
 }
 
 impl<M: Machine> Context<M> {
@@ -92,18 +106,18 @@ impl<M: Machine> Context<M> {
         let context = Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
             root: Root::new()?,
-            version: AtomicU64::new(0),
-            log: core::array::from_fn(|_| AtomicU64::new(0)),
-            publishing: RawLock::new(()),
-            active: AtomicCpuSet::new(cpu_count)?,
-            acknowledged: boxed_slice(cpu_count, || Ok(AtomicU64::new(0)))?,
+            growing: CachePadded(Lock::new(())),
+            version: CachePadded(AtomicU64::new(0)),
+            log: CachePadded(core::array::from_fn(|_| AtomicU64::new(0))),
+            publishing: CachePadded(RawLock::new(())),
+            active: AtomicCpuSet::new(cpu_count),
+            cpus: boxed_slice(cpu_count, || Ok(CachePadded(OnCpu::new())))?,
             broadcast: AtomicU64::new(0),
             stamp: AtomicU64::new(0),
             mechanisms: ContextState::new(cpu_count)?,
             being_forked: AtomicBool::new(false),
             unevictable: AtomicBool::new(false),
-            resident_set: ResidentSet::default(),
-            counters: [const { core::sync::atomic::AtomicU64::new(0) }; _],
+            statistics: Statistics::new(),
         });
         context.count(Counter::TablesAllocated, 1);
         Ok(context)
@@ -118,7 +132,7 @@ impl<M: Machine> Context<M> {
     /// Adds to a counter of this address space, and of the whole machine.
     #[inline]
     pub fn count(&self, counter: Counter, events: u64) {
-        self.counters[counter as usize].fetch_add(events, Relaxed);
+        self.statistics.count(counter, events);
         M::count(counter, events);
     }
 
@@ -128,9 +142,10 @@ impl<M: Machine> Context<M> {
         pagoda_base::trace::trace::<M>(self.id, event);
     }
 
-    /// Returns how much of a counter's total was counted for this address space.
-    pub fn counter(&self, counter: Counter) -> u64 {
-        self.counters[counter as usize].load(Relaxed)
+    /// True if any CPU but the caller's is running the address space.
+    #[inline]
+    pub fn is_running_elsewhere(&self) -> bool {
+        self.active.iter().any(|cpu| cpu != M::Mmu::cpu())
     }
 
     /// The latest version that has been published.
@@ -170,13 +185,13 @@ impl<M: Machine> Context<M> {
 
     /// Notes that `cpu` holds nothing that `version`, or an earlier one, made stale.
     pub(super) fn acknowledge(&self, cpu: usize, version: u64) {
-        self.acknowledged[cpu].store(version, Release);
+        self.cpus[cpu].acknowledged.store(version, Release);
     }
 
     /// The version up to which `cpu` holds nothing stale.
     #[inline]
     pub(super) fn caught_up(&self, cpu: usize) -> u64 {
-        let acknowledged = self.acknowledged[cpu].load(Acquire);
+        let acknowledged = self.cpus[cpu].acknowledged.load(Acquire);
         if M::Mmu::BROADCASTS {
             acknowledged.max(self.broadcast.load(Acquire))
         } else {
@@ -270,6 +285,12 @@ impl<M: Machine> Context<M> {
             M::Mmu::broadcast_invalidate(tag, None);
         }
         self.broadcast.fetch_max(version, Release);
+    }
+
+    /// Where `cpu` keeps the number of the tag that it gave the address space last.
+    #[inline]
+    pub(super) fn last_tag(&self, cpu: usize) -> &AtomicUsize {
+        &self.cpus[cpu].last_tag
     }
 
     /// Its machine-wide tag and that tag's generation.

@@ -146,6 +146,12 @@ impl<'a, M: Machine> Invalidation<'a, M> {
     /// Flushes, then frees. Freeing tables is a preemption point.
     #[inline]
     pub fn finish(mut self) {
+        let Released { frames, tables } = &self.released;
+        if self.stale.is_empty() && frames.is_empty() && !frames.spilled() && tables.capacity() == 0
+        {
+            // Many edits, such as most of `mmap`'s, take nothing out of the tables.
+            return core::mem::forget(self);
+        }
         if !self.released.tables.is_empty() {
             self.flush();
             let mut pacer = Pacer::new();

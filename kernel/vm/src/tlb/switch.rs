@@ -10,6 +10,7 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
 
 use pagoda_abi::counters::Counter;
 use pagoda_abi::settings::Setting;
@@ -48,11 +49,15 @@ impl<M: Machine> Tlb<M> {
     /// Finds the context a tag in this CPU's pool. The flag is true if the tag was the context's
     /// already, and false if it still holds another's entries.
     fn own_tag(&mut self, context: &Context<M>) -> (Tag, bool) {
-        if let Some(tag) = self.pool.iter().position(|&holder| holder == context.id) {
+        let last_tag = context.last_tag(M::Mmu::cpu());
+        let tag = last_tag.load(Relaxed);
+        if self.pool[tag] == context.id {
             return (Tag(tag), true);
         }
-        self.next_victim = (self.next_victim + 1) % self.pool.len();
+        self.next_victim =
+            if self.next_victim + 1 < self.pool.len() { self.next_victim + 1 } else { 0 };
         self.pool[self.next_victim] = context.id;
+        last_tag.store(self.next_victim, Relaxed);
         (Tag(self.next_victim), false)
     }
 

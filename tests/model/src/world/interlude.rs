@@ -80,6 +80,8 @@ impl<P: Processor> Interlude<P> {
                 let Some(index) = dice.choice(0..objects.files[file].len()) else { return };
                 let (object, at) = (&self.files[file], index as u64);
                 let page = Model::<P>::on(cpu, || match self.has_source && file == 0 {
+                    // If it ran short of memory it would end every epoch, and so wait for the caller.
+                    true if board.is_in_tlb_code.get() => None,
                     true => object.page_or_zeroed(at).ok(),
                     false => object.resident_page(at),
                 });

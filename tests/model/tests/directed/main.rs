@@ -1,5 +1,6 @@
 //! One short story for each rule and each counter, told on every chip, with the checker watching.
 
+mod arenas;
 mod domains;
 mod dvmt;
 mod host_files;

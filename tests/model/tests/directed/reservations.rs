@@ -116,3 +116,34 @@ fn a_sparse_program_gets_as_far_as_a_dense_one() {
         },
     );
 }
+
+#[test]
+fn a_group_that_is_reserved_and_unmapped_in_turn_stays_on_its_cpu() {
+    everywhere(&[], |s| {
+        s.map(A + 1, 7, Source::Anonymous, RW);
+        let frames = Vec::from_iter((0..100).map(|_| {
+            s.map(A, 1, Source::Anonymous, RW);
+            s.write(0, A, 1);
+            let frame = s.frame(0, A);
+            s.unmap(A, 1);
+            frame
+        }));
+        assert_eq!(s.counts([ReservationsMade]), [100]);
+        assert_eq!(frames, [frames[0]; 100]);
+    });
+}
+
+#[test]
+fn a_parent_keeps_its_reservations_when_it_unshares_and_loses_them_when_it_exits() {
+    everywhere(&[], |s| {
+        reserve(s);
+        s.fork();
+        s.write(0, A + 1, 1);
+        s.on(2, Op::Exit);
+        s.write(0, A + 2, 1);
+        assert_eq!(s.frame(0, A + 2), s.frame(0, A) + 2);
+        s.fork();
+        s.on(0, Op::Exit);
+        assert_eq!(s.world.gauges().held.reserved, 0);
+    });
+}

@@ -99,6 +99,21 @@ fn nibble() -> impl Strategy<Value = Op> {
     ]
 }
 
+/// Mappings that go to the arena of whichever CPU makes them, and calls that stay in one or reach out.
+fn arenas() -> impl Strategy<Value = Op> {
+    let near = || (-2..6isize).prop_map(At::Latest);
+    let source =
+        select(&[Source::Anonymous, Source::Anonymous, Source::Private { file: 0, first: 0 }][..]);
+    prop_oneof![
+        2 => Just(Op::Set("arenas=always")),
+        10 => (pages(), source, rights()).prop_map(|(pages, source, rights)| Op::Map(Place::Anywhere, pages, source, rights)),
+        10 => touch(near()),
+        6 => (near(), 1..4usize).prop_map(|(at, pages)| Op::Unmap(at, pages)),
+        2 => (near(), 1..3usize).prop_map(|(at, pages)| Op::Map(Place::Replace(at), pages, Source::Anonymous, Rights::all())),
+        3 => Just(Op::Prefetch),
+    ]
+}
+
 fn change_contents() -> impl Strategy<Value = Op> {
     prop_oneof![
         (0..FILES, 0..FILE_PAGES).prop_map(|(file, index)| Op::WriteFile { file, index }),
@@ -286,6 +301,8 @@ fn administer() -> impl Strategy<Value = Op> {
         "huge=promote",
         "shm_tables=on",
         "shm_tables=off",
+        "arenas=always",
+        "arenas=off",
         "dvmt=on",
         "dvmt=off",
         "fault_around=1",
@@ -302,7 +319,15 @@ fn administer() -> impl Strategy<Value = Op> {
 /// Each case has its own mix: many faults need a long run of one kind of step. Checking a huge page
 /// takes 512 times as long, so cases with whole tables are short.
 fn steps(
-    [dvmt_weight, schedule_weight, nibble_weight, zygote_weight, userfault_weight, tables_weight]: [u32; 6],
+    [
+        dvmt_weight,
+        schedule_weight,
+        nibble_weight,
+        zygote_weight,
+        userfault_weight,
+        arenas_weight,
+        tables_weight,
+    ]: [u32; 7],
 ) -> impl Strategy<Value = Vec<Step>> {
     let op = prop_oneof![
         28 => touch(at()),
@@ -314,6 +339,7 @@ fn steps(
         nibble_weight => nibble(),
         zygote_weight => zygote(),
         userfault_weight => userfault(),
+        arenas_weight => arenas(),
         10 => swap(),
         3 => administer(),
     ];
@@ -346,7 +372,8 @@ fn config(chip: Chip, kpti: &'static str) -> impl Strategy<Value = Config> {
     let has_source = select(&[false, false, true][..]);
     (cpus, frames, choices.map(select), failures, mischief, has_source).prop_map(
         move |(cpus, frames, settings, failures, mischief, has_source)| {
-            let (frames, settings) = (frames + cpus / 4, settings.to_vec());
+            // Each CPU's cache of frames takes about a frame and a half itself.
+            let (frames, settings) = (frames + cpus * 3 / 2, settings.to_vec());
             Config { chip, cpus, frames, settings, failures, mischief, has_source }.with(kpti)
         },
     )
@@ -354,21 +381,22 @@ fn config(chip: Chip, kpti: &'static str) -> impl Strategy<Value = Config> {
 
 pub fn case(chip: Chip, kpti: &'static str) -> impl Strategy<Value = (Config, Vec<Step>)> {
     let mixes = [
-        [1, 3, 1, 2, 1, 0],
-        [1, 20, 1, 2, 1, 0],
-        [40, 3, 1, 2, 1, 0],
-        [15, 15, 15, 2, 1, 0],
-        [1, 3, 200, 2, 1, 0],
-        [1, 60, 1, 120, 1, 0],
-        [1, 15, 1, 2, 80, 0],
+        [1, 3, 1, 2, 1, 1, 0],
+        [1, 20, 1, 2, 1, 1, 0],
+        [40, 3, 1, 2, 1, 1, 0],
+        [15, 15, 15, 2, 1, 1, 0],
+        [1, 3, 200, 2, 1, 1, 0],
+        [1, 60, 1, 120, 1, 1, 0],
+        [1, 15, 1, 2, 80, 1, 0],
+        [2, 10, 1, 2, 2, 100, 0],
     ];
     let small = (config(chip, kpti), proptest::strategy::Union::new(mixes.map(steps)));
     let huge = select(&["huge=always", "huge=always", "huge=promote", "huge=madvise"][..]);
     let roomy = (config(chip, kpti), huge).prop_map(|(config, huge)| {
         Config { frames: config.frames + 1024, cpus: config.cpus.min(4), ..config }.with(huge)
     });
-    let whole =
-        (opening(), steps([2, 40, 1, 1, 4, 90])).prop_map(|(first, rest)| [first, rest].concat());
+    let whole = (opening(), steps([2, 40, 1, 1, 4, 1, 90]))
+        .prop_map(|(first, rest)| [first, rest].concat());
     prop_oneof![5 => small, 1 => (roomy, whole)].prop_map(|(config, mut steps)| {
         steps.iter_mut().for_each(|step| step.cpu = step.cpu * (config.cpus - 1) / (ACTORS - 1));
         (config, steps)

@@ -117,6 +117,10 @@ fn create_child(task: &Task, request: &Request) -> Result<(NewThread, Task)> {
     let files =
         if request.has(CLONE_FILES) { task.files.share() } else { task.files.duplicate()? };
     let fs = if request.has(CLONE_FS) { task.fs.clone() } else { task.fs.duplicate()? };
+    let alongside = request.has(CLONE_VM) && !request.has(CLONE_VFORK);
+    if alongside {
+        task.space.expect_threads();
+    }
     let space = if request.has(CLONE_VM) {
         task.space.clone()
     } else {
@@ -141,7 +145,6 @@ fn create_child(task: &Task, request: &Request) -> Result<(NewThread, Task)> {
     child.credentials = task.credentials();
     child.publish_files();
     // Two threads that run at once cannot share a signal stack.
-    let alongside = request.has(CLONE_VM) && !request.has(CLONE_VFORK);
     child.alt_stack = if alongside { AltStack::default() } else { task.alt_stack };
     if request.has(CLONE_CHILD_CLEARTID) {
         child.clear_tid = request.child_tid;

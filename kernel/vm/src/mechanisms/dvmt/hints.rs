@@ -66,7 +66,9 @@ impl<M: Machine> Region<M> {
         made_for: Option<MissingThread>,
     ) -> Result<()> {
         let space = self.space.upgrade().ok_or(Error::Unmapped)?;
-        if !(1..=HINT_LEVELS).contains(&level) || !self.holds(&space.layout.read(), address) {
+        if !(1..=HINT_LEVELS).contains(&level)
+            || !self.holds(&space.layout.read_at(address), address)
+        {
             return Err(Error::Invalid);
         }
         let pool = self.token.pool.state.lock();
@@ -85,7 +87,7 @@ impl<M: Machine> Region<M> {
     /// The paper's `lookupPWC`: the level and frame of the deepest hint that is still valid.
     pub fn look_up_hint(&self, address: VirtAddr) -> Option<(usize, FrameName)> {
         let space = self.space.upgrade()?;
-        if !self.holds(&space.layout.read(), address) || self.token.rights().is_empty() {
+        if !self.holds(&space.layout.read_at(address), address) || self.token.rights().is_empty() {
             return None;
         }
         let pool = self.token.pool.state.lock();

@@ -10,7 +10,7 @@ use crate::{Backing, Machine, Space};
 impl<M: Machine> Space<M> {
     /// Returns the sum of [`Region::count_pages`] over its regions.
     pub fn count_granted(&self, census: u64) -> usize {
-        let layout = self.layout.read();
+        let layout = self.layout.read_all();
         let pages = layout.mappings.within(user_range::<M>()).map(|(_, it)| match &it.backing {
             Backing::Pager(Pager::Region(region)) => region.count_pages(census),
             _ => 0,

@@ -20,7 +20,7 @@ use super::misses::OpenMisses;
 use super::pool::Absent;
 use super::{FrameMarks, MissingThread, PendingMiss, Token};
 use crate::mechanisms::Pager;
-use crate::space::{Fault, Layout, with_implied_read};
+use crate::space::{Fault, Layout, Size, with_implied_read};
 use crate::table::{LockedLeaf, Page};
 use crate::tlb::Invalidation;
 use crate::{Backing, Error, Machine, Mapping, OnFork, Placement, Result, Space, shortage};
@@ -207,7 +207,8 @@ impl<M: Machine> Region<M> {
         (thread, access): Cause,
     ) -> Result<Result<(), Absent>> {
         let rights = with_implied_read(rights);
-        let layout = space.layout.read();
+        // To make room, it may have to drop a translation anywhere in the region.
+        let layout = space.layout.read_all();
         if !self.holds(&layout, page) {
             return Err(Error::Unmapped);
         }
@@ -272,11 +273,11 @@ impl<M: Machine> Region<M> {
 
     fn evict_where(&self, condemned: impl Fn(VirtAddr, Entry) -> bool) {
         let Some(space) = self.space.upgrade() else { return };
-        let layout = space.layout.read();
+        let layout = space.layout.read_all();
         let mut resident = self.resident.lock();
         let mut invalidation = Invalidation::new(&space.context, Counter::IpiDvmt);
         let mut visited = 0usize;
-        space.context.resident_set.note_peak();
+        space.context.statistics.note_peak(Size::Resident);
         resident.retain(|&page| {
             // The walk can be long, and a shootdown may be waiting for this CPU (L5).
             if visited.is_multiple_of(LEAF_ENTRIES) {

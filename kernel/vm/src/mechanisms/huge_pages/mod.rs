@@ -52,7 +52,7 @@ enum Way {
     ByFault,
 }
 
-#[inline]
+#[inline(always)]
 fn way_of<M: Machine>(space: &Space<M>, mapping: &Mapping<M>) -> Way {
     let settings = M::settings();
     let way = match mapping.mechanisms.huge {
@@ -74,7 +74,7 @@ fn way_of<M: Machine>(space: &Space<M>, mapping: &Mapping<M>) -> Way {
 
 /// [`way_of`] for `part` of a mapping, which lies under one leaf table. The zygote area's links carry
 /// domains, and are taken out and put back by hand, so it has no huge pages.
-#[inline]
+#[inline(always)]
 fn way_at<M: Machine>(space: &Space<M>, mapping: &Mapping<M>, part: VirtRange) -> Way {
     match way_of(space, mapping) {
         Way::Never => Way::Never,
@@ -226,7 +226,7 @@ impl<M: Machine> Space<M> {
     /// they are. As on Linux, a hole in the range is reported after the rest has been done.
     pub fn advise_huge_pages(&self, range: VirtRange, advice: HugeAdvice) -> Result<()> {
         check_range::<M>(range)?;
-        self.with_lock(|locked| {
+        self.with_lock(range, |locked| {
             locked.mappings.check_room(2)?;
             locked.edit(range, Intent::ResetFlag)?.commit(|mappings| {
                 mappings.modify(range, |mapping| {

@@ -72,7 +72,7 @@ impl<M: Machine> Epochs<M> {
             records.try_reserve_exact(ring_size)?;
             Ok(CachePadded(RawLock::new(Ring { records, pages: 0, peak_pages: 0 })))
         })?;
-        Ok(Self { rings, ring_size, unattended: AtomicCpuSet::new(cpu_count)? })
+        Ok(Self { rings, ring_size, unattended: AtomicCpuSet::new(cpu_count) })
     }
 
     /// Holds `released`, which is that many `pages`, until the epoch of `version` has ended.

@@ -128,6 +128,16 @@ pub(super) fn expire_quarantine<M: Machine>(locked: &mut LockedSpace<M>) {
     locked.mechanisms_mut().quarantine.expire(context);
 }
 
+/// Ends the epochs in a range that is about to go to another layout, whose quarantine knows nothing of
+/// them (K3).
+pub(super) fn before_handover<M: Machine>(
+    layout: &mut Layout<M>,
+    range: VirtRange,
+    cause: Counter,
+) {
+    layout.mechanisms.quarantine.drain(&layout.context, range, cause);
+}
+
 /// Break before make: on a CPU that aborts if it caches two frames for one page, a lazily discarded
 /// page's old entry must be gone before a fault makes a new one (L1).
 #[inline]

@@ -20,6 +20,7 @@ pub(super) struct FrameGroup<M: Machine> {
 impl<M: Machine> FrameGroup<M> {
     /// Makes a group, with no frame claimed, of the block that `preferred` has taken from the
     /// allocator, or else of any.
+    #[inline]
     pub fn allocate(preferred: impl FnOnce() -> Option<Pfn>) -> Result<Self> {
         let first = preferred().map_or_else(|| M::frames().take_cached_block(), Ok)?;
         let pages = group_pages::<M>();
@@ -65,8 +66,9 @@ impl<M: Machine> FrameGroup<M> {
 impl<M: Machine> Drop for FrameGroup<M> {
     #[inline]
     fn drop(&mut self) {
-        while !self.is_used_up() {
-            drop(self.claim(self.unclaimed.trailing_zeros() as usize));
+        if !self.is_used_up() {
+            // SAFETY: nobody has claimed these frames.
+            unsafe { M::frames().give_remnant(self.first, self.unclaimed) };
         }
     }
 }

@@ -13,6 +13,7 @@
 //! pages is swapped out, or when memory runs short. Ending one edits no page table.
 
 mod group;
+mod shard;
 mod table;
 
 use pagoda_abi::counters::Counter;
@@ -23,10 +24,11 @@ use pagoda_hal::{PAGE_SIZE, Pfn, Pte, VirtAddr, VirtRange};
 
 use super::Policy;
 use crate::frames::{FrameTuning, Unfilled};
-use crate::space::{Fault, Intent, Scope};
-use crate::table::LockedLeaf;
+use crate::space::{Fault, Intent, Layout, Scope, Size};
+use crate::table::{LockedLeaf, leaf_span};
 use crate::{Machine, Space};
-pub use table::ReservationFacts;
+pub use shard::ReservationFacts;
+pub(super) use shard::Shard;
 pub(super) use table::{AllReservations, Reservations, dissolve_while};
 
 /// Has each CPU cache whole groups, and says how much memory must be free for reservations to be made.
@@ -61,38 +63,70 @@ pub(super) fn choose_frame<M: Machine>(
     if !M::settings().is(Reserve::On) {
         return None;
     }
+    let (context, known) = (&fault.space.context, &table.mechanisms().reservations);
     let untouched = |page| match table.get(page) {
         Pte::Page { frame, .. } => frame == M::vm().zero_page.pfn(),
         other => other == Pte::Empty,
     };
     let worthwhile = |group: VirtRange| {
         let mapped = group.intersection(fault.range);
-        let least_mib = M::settings().get(Setting::ReserveMinMib) as usize;
+        let least = M::settings().get(Setting::ReserveMinMib) as usize * ((1 << 20) / PAGE_SIZE);
         mapped.page_count() > 1
             && !fault.space.policy().contains(Policy::NO_RESERVATIONS)
-            && fault.layout.mappings.bytes() >> 20 >= least_mib
+            && (least == 0 || context.statistics.estimate(Size::Mapped) >= least)
             && (table.first_entry(mapped).is_none() || mapped.pages().all(untouched))
     };
-    fault.space.mechanisms.reservations.allocate(
-        fault.page,
-        &fault.space.context,
-        worthwhile,
-        preferred,
-    )
+    // A table that has been inherited may still have the parent's shard.
+    let shard = match known.take().filter(|shard| shard.belongs_to(context.id)) {
+        Some(shard) => shard,
+        None if M::frames().is_plentiful() => {
+            fault.space.mechanisms.reservations.shard(table.span().start)
+        }
+        None => {
+            let was_wanted = worthwhile(group_around::<M>(fault.page));
+            context.count(Counter::ReservationFallbacks, was_wanted.into());
+            return None;
+        }
+    };
+    let frame = shard.allocate(fault.page, context, worthwhile, preferred);
+    known.set(Some(shard));
+    frame
+}
+
+/// Lets an address space that unshares a table keep its reservations under it.
+#[inline]
+pub(super) fn before_copy<M: Machine>(copy: &LockedLeaf<M>, source: &LockedLeaf<M>) {
+    let Some(shard) = source.mechanisms().reservations.take() else { return };
+    if copy.sharers().any(|owner| shard.belongs_to(owner.id)) {
+        copy.mechanisms().reservations.set(Some(shard.clone()));
+    }
+    source.mechanisms().reservations.set(Some(shard));
 }
 
 /// Ends the reservations that an edit has left without a purpose.
 #[inline(always)]
-pub(super) fn after_edit<M: Machine>(space: &Space<M>, scope: Scope) {
+pub(super) fn after_edit<M: Machine>(space: &Space<M>, layout: &Layout<M>, scope: Scope) {
     let reservations = &space.mechanisms.reservations;
     match scope.intent {
         Intent::Unmap | Intent::Shrink | Intent::Discard | Intent::Replace => {
-            reservations.release(scope.range)
+            release(space, layout, scope.range)
         }
         Intent::MoveFrom | Intent::MoveTo => reservations.dissolve(scope.range),
         Intent::Map | Intent::Protect | Intent::Fork => {}
         Intent::Redefine | Intent::WriteTables | Intent::ResetFlag => {}
     }
+}
+
+/// Notes that the pages of `range` are gone. Most such ranges lie under one table that is still there,
+/// and then the address space's list of shards, which all its threads share, is not needed.
+fn release<M: Machine>(space: &Space<M>, layout: &Layout<M>, range: VirtRange) {
+    let is_small = leaf_span(range.start).covers(range);
+    let Some(leaf) = is_small.then(|| layout.tree.leaf(range.start)).flatten() else {
+        return space.mechanisms.reservations.shards_in(range).for_each(|it| it.release(range));
+    };
+    let mut table = leaf.table.lock();
+    let shard = table.mechanisms_mut().reservations.get_mut().as_ref();
+    shard.filter(|it| it.belongs_to(space.context.id)).inspect(|it| it.release(range));
 }
 
 /// Ends the reservation of a page that has gone to swap, in each address space that had it. The page

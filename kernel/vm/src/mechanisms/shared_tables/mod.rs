@@ -115,7 +115,18 @@ fn unshare_ends<M: Machine>(layout: &mut Layout<M>, scope: Scope) -> Result<()> 
 
 /// Makes each leaf table that overlaps `range` this address space's alone. The copy is complete before
 /// the old table is unlinked, so running out of memory loses nothing (S3).
-pub(super) fn unshare<M: Machine>(layout: &mut Layout<M>, mut range: VirtRange) -> Result<()> {
+#[inline]
+pub(super) fn unshare<M: Machine>(layout: &mut Layout<M>, range: VirtRange) -> Result<()> {
+    // Most edits are small, and find their one table private already.
+    let is_small = !range.is_empty() && leaf_span(range.start).covers(range);
+    if is_small && layout.tree.leaf(range.start).is_none_or(|leaf| claim_for_edit(layout, &leaf)) {
+        return Ok(());
+    }
+    unshare_each(layout, range)
+}
+
+#[inline(never)]
+fn unshare_each<M: Machine>(layout: &mut Layout<M>, mut range: VirtRange) -> Result<()> {
     let mut pacer = Pacer::<M>::new();
     while let Some(leaf) = layout.tree.first_leaf(range) {
         pacer.after(LEAF_ENTRIES);
@@ -153,7 +164,7 @@ fn claim_for_edit<M: Machine>(layout: &Layout<M>, leaf: &LinkedLeaf<M>) -> bool 
 
 /// Returns true if no other address space links the table. If the others have left it, its link is
 /// made writable again.
-#[inline]
+#[inline(always)]
 fn take_over<M: Machine>(layout: &Layout<M>, leaf: &LinkedLeaf<M>, table: &LockedLeaf<M>) -> bool {
     if table.is_shared() {
         return false;

@@ -129,7 +129,7 @@ impl<M: Machine> Space<M> {
     pub fn watch(&self, range: VirtRange, watcher: NonZeroU32, modes: WatchModes) -> Result<()> {
         check_range::<M>(range)?;
         let watch = (!modes.is_empty()).then_some(Watch { watcher, modes });
-        self.with_lock(|locked| {
+        self.with_lock(range, |locked| {
             let all = || locked.mappings.within(range).map(|(_, mapping)| mapping);
             if all().next().is_none() || !all().all(|it| matches!(it.backing, Backing::Anonymous)) {
                 return Err(Error::Invalid);
@@ -161,7 +161,7 @@ impl<M: Machine> Space<M> {
 
     /// Ends all of a watcher's watches. Only whole mappings change, so it needs no memory.
     pub fn end_watches(&self, watcher: NonZeroU32) {
-        let mut locked = self.lock();
+        let mut locked = self.lock_all();
         let edit = locked.edit(user_range::<M>(), Intent::ResetFlag);
         edit.expect("no gate has work for this intent").commit(|mappings| {
             mappings.modify(user_range::<M>(), |mapping| {
@@ -172,12 +172,12 @@ impl<M: Machine> Space<M> {
 
     /// True if `watcher` watches all of `range`.
     pub fn is_watched_by(&self, range: VirtRange, watcher: NonZeroU32) -> bool {
-        self.layout.read().is_watched(range, watcher, WatchModes::empty())
+        self.layout.read(range).is_watched(range, watcher, WatchModes::empty())
     }
 
     /// True if this access would still be left to a watcher, in the same way.
     pub fn is_still_watched(&self, page: VirtAddr, write: bool, watched: WatchedFault) -> bool {
-        let layout = self.layout.read();
+        let layout = self.layout.read_at(page);
         let watch = layout.mappings.get(page).and_then(|(_, mapping)| mapping.mechanisms.watch);
         let leaf = watch.and_then(|_| layout.tree.leaf(page));
         let table = leaf.as_ref().map(|leaf| leaf.table.lock());
@@ -198,7 +198,7 @@ impl<M: Machine> Space<M> {
         let range = VirtRange::new(page, PAGE_SIZE);
         check_range::<M>(range)?;
         shortage::retry::<M, _>(|| {
-            let layout = self.layout.read();
+            let layout = self.layout.read(range);
             let found = layout.mappings.get(page);
             let (_, mapping) = found
                 .filter(|_| layout.is_watched(range, watcher, WatchModes::empty()))
@@ -240,7 +240,7 @@ impl<M: Machine> Space<M> {
     ) -> Result<()> {
         check_range::<M>(range)?;
         shortage::retry::<M, _>(|| {
-            let layout = self.layout.read();
+            let layout = self.layout.read(range);
             if !layout.is_watched(range, watcher, WatchModes::WRITE_PROTECT) {
                 return Err(Error::Unmapped);
             }

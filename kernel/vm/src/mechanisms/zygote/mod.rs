@@ -52,7 +52,7 @@ pub(super) enum ZygoteRole<M: Machine> {
 impl<M: Machine> Space<M> {
     /// Makes this a zygote. The error is [`Error::Occupied`] if it is in a group already.
     pub fn begin_zygote(&self) -> Result<()> {
-        let mut locked = self.lock();
+        let mut locked = self.lock_all();
         if matches!(locked.mechanisms.zygote, ZygoteRole::Member(_)) {
             return Err(Error::Occupied);
         }
@@ -72,6 +72,11 @@ impl<M: Machine> Space<M> {
     pub fn unguarded_group(&self) -> u64 {
         if Membership::of(&self.context).is_unguarded() { self.group() } else { 0 }
     }
+}
+
+/// True for a zygote before its first `fork`.
+pub(super) fn is_loading<M: Machine>(layout: &Layout<M>) -> bool {
+    matches!(layout.mechanisms.zygote, ZygoteRole::Loading)
 }
 
 /// Finds a loading zygote's library a place in the zygote area, unless the program has said where

@@ -1,0 +1,263 @@
+//! Each CPU's cache of free frames.
+//!
+//! A cache has two purposes. The buddy allocator's lock is taken once for many faults. And a program
+//! that frees and allocates in turn gets the same frames back, still in its CPU's caches, and does not
+//! trade them with other CPUs.
+//!
+//! A cache holds single frames, and blocks of one larger size. A block is taken whole, but comes back in
+//! pieces: what was never used of it, which is its *remnant*, and then each frame that was. The remnant
+//! waits here for those frames, so that the block is whole again without the buddy allocator.
+//!
+//! A CPU takes frames from its own node while that has any, and keeps no freed frame of another.
+
+use core::ops::Range;
+
+use heapless::Vec as Stack;
+use pagoda_hal::{Mmu, Pfn};
+
+use super::{Frames, Pressure, State};
+use crate::{Machine, Result};
+
+/// How many single frames go to or from the buddy allocator at once.
+const BATCH: usize = 32;
+/// A cache keeps from this many single frames, where memory is small or short, to the next. The most is
+/// above what a full ring of lazy unmaps frees at once.
+const FEWEST_SINGLES: usize = 2 * BATCH;
+const MOST_SINGLES: usize = 12 * BATCH;
+/// A cache keeps twice as many blocks as it takes at once, which is from 8 to 16.
+const MOST_BLOCKS: usize = 32;
+const REMNANTS: usize = 128;
+
+/// The free frames of a block that is partly in use.
+#[derive(Clone, Copy, Default)]
+struct Remnant {
+    first: Pfn,
+    /// A bit for each frame, the first lowest. It is 0 where there is no remnant.
+    free: u32,
+}
+
+impl Remnant {
+    fn frames(mut self) -> impl Iterator<Item = Pfn> {
+        core::iter::from_fn(move || {
+            let offset = (self.free != 0).then(|| self.free.trailing_zeros())?;
+            self.free &= self.free - 1;
+            Some(self.first + offset as usize)
+        })
+    }
+}
+
+/// One CPU's free frames.
+pub(super) struct Cache {
+    singles: Stack<Pfn, MOST_SINGLES>,
+    blocks: Stack<Pfn, MOST_BLOCKS>,
+    /// A block's number decides its remnant's place, and a newer remnant pushes an older one out.
+    remnants: [Remnant; REMNANTS],
+    /// Freed frames of other nodes, which go back together.
+    foreign: Stack<Pfn, BATCH>,
+}
+
+impl Cache {
+    /// Returns a cache with no frames.
+    pub fn new() -> Self {
+        let remnants = [Remnant::default(); _];
+        Self { singles: Stack::new(), blocks: Stack::new(), remnants, foreign: Stack::new() }
+    }
+
+    /// How many single frames each cache may keep, so that together those are about 3% of memory.
+    pub fn limit(total_frames: usize, cpu_count: usize) -> usize {
+        (total_frames / 32 / cpu_count).clamp(FEWEST_SINGLES, MOST_SINGLES)
+    }
+
+    /// Yields each run of its frames.
+    pub fn runs(&self, block_pages: usize) -> impl Iterator<Item = Range<Pfn>> {
+        let remnants = self.remnants.iter().flat_map(|remnant| remnant.frames());
+        let singles = self.singles.iter().chain(&self.foreign).copied().chain(remnants);
+        let blocks = self.blocks.iter().map(move |&first| first..first + block_pages);
+        singles.map(|frame| frame..frame + 1).chain(blocks)
+    }
+}
+
+impl<M: Machine> Frames<M> {
+    /// Allocates one frame from this CPU's cache. The caller owns it, and has no handle yet.
+    #[inline]
+    pub(crate) fn take_single(&self) -> Result<Pfn> {
+        self.take_cached(&mut self.caches[M::Mmu::cpu()].lock().singles, 0, || BATCH)
+    }
+
+    /// Allocates an aligned block from this CPU's cache. The caller owns it, and has no handle yet.
+    #[inline]
+    pub(crate) fn take_cached_block(&self) -> Result<Pfn> {
+        let blocks = &mut self.caches[M::Mmu::cpu()].lock().blocks;
+        self.take_cached(blocks, self.block_order, || self.block_batch())
+    }
+
+    fn block_batch(&self) -> usize {
+        (self.singles_limit() / (2 * MOST_SINGLES / MOST_BLOCKS)).max(MOST_BLOCKS / 4)
+    }
+
+    /// The watermarks do not see cached frames, so the caches are kept small once memory is short.
+    /// Other CPUs can change the answer at any moment, so a caller asks only once.
+    #[inline]
+    fn singles_limit(&self) -> usize {
+        if self.pressure() == Pressure::None { self.cache_limit } else { FEWEST_SINGLES }
+    }
+
+    #[inline]
+    fn take_cached<const N: usize>(
+        &self,
+        cached: &mut Stack<Pfn, N>,
+        order: u32,
+        batch: impl FnOnce() -> usize,
+    ) -> Result<Pfn> {
+        if cached.is_empty() {
+            self.refill(cached, order, batch());
+        }
+        (!M::allocation_fails()).then(|| cached.pop()).flatten().ok_or_else(|| self.refuse())
+    }
+
+    /// Fills an empty stack with up to `count` blocks of `order`, and leaves the heap's reserve alone.
+    #[inline(never)]
+    fn refill<const N: usize>(&self, cached: &mut Stack<Pfn, N>, order: u32, count: usize) {
+        self.with_buddy(|buddy| {
+            while let spare = buddy.free.saturating_sub(self.watermarks.heap_reserve) >> order
+                && let Some(most) = spare.min(count - cached.len()).checked_ilog2()
+                && let Some((first, taken)) =
+                    buddy.take_up_to(order, order + most, self.local_node())
+            {
+                for piece in (0..1usize << (taken - order)).map(|nth| first + (nth << order)) {
+                    // The buddy allocator will read this descriptor when a neighbour is freed.
+                    self.descriptors[piece].set_state(State::Taken);
+                    cached.push(piece).expect("no more were taken than there is room for");
+                }
+            }
+        });
+        // Hands out ascending addresses.
+        cached.reverse();
+    }
+
+    /// Puts a freed frame in this CPU's cache.
+    #[inline]
+    pub(super) fn cache_single(&self, frame: Pfn) {
+        let cache = &mut *self.caches[M::Mmu::cpu()].lock();
+        if self.nodes.are_several() && self.is_foreign(frame) {
+            return self.keep_foreign(cache, frame);
+        }
+        let remnant = &mut cache.remnants[(frame.0 >> self.block_order) % REMNANTS];
+        let offset = frame.0.wrapping_sub(remnant.first.0);
+        if remnant.free != 0 && offset < self.cached_block_pages() {
+            remnant.free |= 1 << offset;
+            if remnant.free == self.whole_block() {
+                let first = core::mem::take(remnant).first;
+                self.keep_block(cache, first);
+            }
+            return;
+        }
+        let limit = self.singles_limit();
+        if cache.singles.len() >= limit {
+            self.spill(&mut cache.singles, limit / 2, 0);
+        }
+        cache.singles.push(frame).expect("the limit is within the stack's size");
+    }
+
+    /// Frees some frames of a block that came from [`Frames::take_cached_block`]: those with a bit in
+    /// `free`. The others are in use, or have been freed one by one.
+    ///
+    /// # Safety
+    /// The caller owns those frames, and has never let anything reach them.
+    pub(crate) unsafe fn give_remnant(&self, first: Pfn, free: u32) {
+        let mut remnant = Remnant { first, free };
+        remnant.frames().for_each(M::frame_freed);
+        if !self.is_plentiful() || self.nodes.are_several() && self.is_foreign(first) {
+            return remnant.frames().for_each(|frame| self.cache_single(frame));
+        }
+        let cache = &mut *self.caches[M::Mmu::cpu()].lock();
+        // The others have often been freed a moment ago.
+        while let Some(offset) = cache.singles.last().map(|frame| frame.0.wrapping_sub(first.0))
+            && offset < self.cached_block_pages()
+        {
+            cache.singles.pop();
+            remnant.free |= 1 << offset;
+        }
+        if remnant.free == self.whole_block() {
+            return self.keep_block(cache, first);
+        }
+        let place = &mut cache.remnants[(first.0 >> self.block_order) % REMNANTS];
+        let older = core::mem::replace(place, remnant);
+        if older.free != 0 {
+            self.with_buddy(|buddy| older.frames().for_each(|frame| buddy.give(frame, 0)));
+        }
+    }
+
+    /// A remnant's bits when all of its block is free.
+    #[inline]
+    fn whole_block(&self) -> u32 {
+        u32::MAX >> (u32::BITS as usize - self.cached_block_pages())
+    }
+
+    fn keep_block(&self, cache: &mut Cache, first: Pfn) {
+        let batch = self.block_batch();
+        if cache.blocks.len() >= 2 * batch {
+            self.spill(&mut cache.blocks, batch, self.block_order);
+        }
+        cache.blocks.push(first).expect("the limit is within the stack's size");
+    }
+
+    /// Gives all but the `keep` warmest blocks of a stack to the buddy allocator.
+    #[inline(never)]
+    fn spill<const N: usize>(&self, cached: &mut Stack<Pfn, N>, keep: usize, order: u32) {
+        let coldest = cached.drain(..cached.len() - keep);
+        // Frames are often freed in order, and a run merges for the price of one block.
+        let runs = coldest.as_slice().chunk_by(|&one, &next| next == one + (1 << order));
+        self.with_buddy(|buddy| {
+            for run in runs {
+                match *run {
+                    [only] => buddy.give(only, order),
+                    _ => {
+                        let frames = run[0]..run[0] + (run.len() << order);
+                        self.nodes.split(frames).for_each(|part| buddy.give_range(part));
+                    }
+                }
+            }
+        });
+    }
+
+    #[cold]
+    fn is_foreign(&self, frame: Pfn) -> bool {
+        self.nodes.zone_of(frame).0 != self.local_node()
+    }
+
+    #[cold]
+    fn keep_foreign(&self, cache: &mut Cache, frame: Pfn) {
+        while cache.foreign.push(frame).is_err() {
+            self.spill(&mut cache.foreign, 0, 0);
+        }
+    }
+
+    /// Gives the buddy allocator the remnants, which no allocation can use while they wait, and what
+    /// the caches hold above their present limit.
+    pub(crate) fn shrink_caches(&self) {
+        for cache in self.caches {
+            let (Cache { singles, remnants, .. }, limit) =
+                (&mut *cache.lock(), self.singles_limit());
+            if singles.len() > limit {
+                self.spill(singles, limit, 0);
+            }
+            for remnant in remnants.iter_mut().filter(|it| it.free != 0).map(core::mem::take) {
+                self.with_buddy(|buddy| remnant.frames().for_each(|frame| buddy.give(frame, 0)));
+            }
+        }
+    }
+
+    /// Returns what every CPU has cached to the buddy allocator, where any CPU can have it.
+    pub(crate) fn empty_caches(&self) {
+        for cache in self.caches {
+            let Cache { singles, blocks, remnants, foreign } = &mut *cache.lock();
+            let remnants = remnants.iter_mut().flat_map(|it| core::mem::take(it).frames());
+            self.with_buddy(|buddy| {
+                let all_singles = singles.drain(..).chain(foreign.drain(..)).chain(remnants);
+                all_singles.for_each(|frame| buddy.give(frame, 0));
+                blocks.drain(..).for_each(|frame| buddy.give(frame, self.block_order));
+            });
+        }
+    }
+}
