@@ -52,7 +52,7 @@ enum Verb {
     Lab(lab::Arguments),
     /// Measures each mechanism, on against off
     Bench(bench::Arguments),
-    /// Runs a program, and models what its address translation would cost
+    /// Runs a program, and models what its address translation would cost, or with several CPUs counts contention
     Simulate(simulate::Arguments),
     /// Makes the page of a trace that `run --trace` saved for Perfetto
     Trace(trace::Arguments),

@@ -20,13 +20,16 @@ fn calls() -> u64 {
     number("PAGODA_FUZZ_CALLS", 8000)
 }
 
+fn calls_and_programs(settings: &str) {
+    let program = c::build(&pagoda::root().join("tests/booted/fuzz.c"), Libc::Glibc);
+    let arguments = [number(SEED_VARIABLE, 0), calls(), calls() / 200].map(|it| it.to_string());
+    let options = format!("--mem 64M --swap ram:64M --timeout {} {settings}", 240 + calls() / 200);
+    run(&options, program).args(arguments).succeeds();
+}
+
 pub fn add(suite: &mut Suite) {
-    suite.test("fuzz::calls_and_programs", || {
-        let program = c::build(&pagoda::root().join("tests/booted/fuzz.c"), Libc::Glibc);
-        let arguments = [number(SEED_VARIABLE, 0), calls(), calls() / 200].map(|it| it.to_string());
-        let options = format!("--mem 64M --swap ram:64M --timeout {}", 240 + calls() / 200);
-        run(&options, program).args(arguments).succeeds();
-    });
+    suite.test("fuzz::calls_and_programs", || calls_and_programs(""));
+    suite.on_x86("fuzz::with_arenas", || calls_and_programs("--set arenas=always"));
     suite.on_x86("fuzz::archives", || {
         let small = [
             member("a", DIRECTORY, 2, b""),

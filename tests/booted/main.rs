@@ -11,6 +11,7 @@ mod baselines;
 mod bench;
 mod bochs;
 mod c;
+mod contention;
 mod copy_out;
 mod debugger;
 mod dvmt;
@@ -77,6 +78,7 @@ fn add(suite: &mut Suite) {
     apps::add(suite);
     field::add(suite);
     simulate::add(suite);
+    contention::add(suite);
     bochs::add(suite);
     inspect::add(suite);
     install::add(suite);

@@ -18,6 +18,7 @@ const VARIANTS: &[(&str, &str, &str)] = &[
     ("vm-cases", "dvmt_off", "--set dvmt=off"),
     ("vm-cases", "reserve_off", "--set reserve=off"),
     ("vm-cases", "huge_always", "--set huge=always"),
+    ("vm-cases", "arenas_always", "--set arenas=always"),
     ("vm-cases", "tiny_rings", "--set ring_size=1 --set tag_pool=1"),
     ("vm-cases", "kpti", "--set kpti=on"),
     ("vm-cases", "few_asids", "--set asids=1"),

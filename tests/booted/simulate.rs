@@ -10,7 +10,9 @@ use crate::harness::{Run, Suite, pagoda};
 
 const REFUSALS: &[(&str, &str)] = &[
     ("", "PROGRAM"),
-    ("--smp 2 true", "only --smp 1"),
+    ("--smp 65 true", "at most --smp 64"),
+    ("--smp 2 --pairs flat true", "need --smp 1"),
+    ("--smp 2 --machine bochs true", "needs QEMU"),
     ("--kernel linux true", "needs --kernel pagoda"),
     ("--machine bochs true", "needs QEMU"),
     ("--set kpti=on true", "cannot trace kpti=on"),

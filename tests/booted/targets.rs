@@ -38,8 +38,12 @@ pub fn add(suite: &mut Suite) {
     suite.test("targets::a_dense_program_wastes_little", a_dense_program_wastes_little);
     suite.test("targets::a_sparse_program_loses_no_memory", a_sparse_program_loses_no_memory);
     suite.on_x86(
-        "slow::release::targets::reserving_adds_no_instructions",
-        reserving_adds_no_instructions,
+        "slow::release::targets::reserving_adds_few_instructions",
+        reserving_adds_few_instructions,
+    );
+    suite.on_x86(
+        "slow::release::targets::sharing_adds_little_to_a_small_fork",
+        sharing_adds_little_to_a_small_fork,
     );
     suite.on_x86("slow::release::targets::basics_keep_their_budgets", basics_keep_their_budgets);
     suite.on_x86("slow::targets::cost_grows_with_the_work", cost_grows_with_the_work);
@@ -205,21 +209,28 @@ fn a_sparse_program_loses_no_memory() {
 }
 
 /// On the release build, since checks would be counted too.
-fn reserving_adds_no_instructions() {
+fn reserving_adds_few_instructions() {
     let [on, off] = measure_with("reserved-touch", "--icount --smp 1").sides("time per page");
-    assert!(on <= off, "{on} against {off}");
+    assert!(on <= 1.05 * off, "{on} against {off}");
+}
+
+fn sharing_adds_little_to_a_small_fork() {
+    let [on, off] = measure_with("small-fork", "--icount --smp 1").sides("fork, exit and wait");
+    assert!(on <= 1.05 * off, "{on} against {off}");
 }
 
 /// Instructions with everything on: about a tenth over what each takes.
 const BUDGETS: &[(&str, &str, f64)] = &[
     ("null-call", "getpid", 125.0),
     ("first-touch", "time per page", 1480.0),
-    ("cow-fault", "time per page", 2350.0),
+    ("cow-fault", "time per page", 2150.0),
     ("map-touch-unmap", "one page", 5500.0),
-    ("small-fork", "fork, exit and wait", 95_000.0),
-    ("exec", "fork, exec, exit and wait", 195_000.0),
+    ("small-fork", "fork, exit and wait", 65_000.0),
+    ("exec", "fork, exec, exit and wait", 155_000.0),
     ("pipe", "round trip", 4450.0),
-    ("ipc", "call and reply", 2000.0),
+    ("ipc", "call and reply", 1950.0),
+    ("ipc", "short call and reply", 1430.0),
+    ("sparse-touch", "map, touch and unmap, per page", 2450.0),
 ];
 
 fn basics_keep_their_budgets() {

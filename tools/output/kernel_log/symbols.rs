@@ -5,6 +5,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
+use regex_lite::Regex;
 
 use super::{BACKTRACE, WAS_AT};
 use crate::root;
@@ -75,10 +76,11 @@ impl Symbols {
     /// The innermost place at `address` that is the kernel's own. A store is nearly always inlined
     /// from a library's atomic or lock, which says nothing of what it is for.
     pub fn own_place(&self, address: u64) -> Option<String> {
-        let mut places = self.places(address);
+        let places = self.places(address);
         let is_own =
             |place: &String| [" at kernel/", " at arch/"].iter().any(|it| place.contains(it));
         let innermost = places.iter().position(is_own).or(places.len().checked_sub(1))?;
-        Some(places.swap_remove(innermost))
+        let generics = Regex::new("<.*> at ").expect("a valid pattern");
+        Some(generics.replace(&places[innermost], " at ").into())
     }
 }

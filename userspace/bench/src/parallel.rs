@@ -132,10 +132,18 @@ pub fn threads_map(times: &str) -> Result<()> {
     in_threads(move |worker| worker.warm_and_count(times, map_touch_unmap))
 }
 
-/// Processes do the same.
+/// Processes do the same. The page lands beside memory that is still untouched, as it does in most
+/// programs, so each touch makes a reservation and each unmap ends one.
 pub fn processes_map(times: &str) -> Result<()> {
     let times = number(times, OPERATIONS)?;
-    in_processes(|worker| worker.warm_and_count(times, map_touch_unmap))
+    in_processes(|worker| {
+        let mut below = Memory::anonymous(32 * PAGE_SIZE)?;
+        // What is kept begins in the middle of a group of eight pages.
+        let skipped = 20 - below.address() / PAGE_SIZE % 8;
+        let _untouched = below.split_off(skipped * PAGE_SIZE);
+        drop(below);
+        worker.warm_and_count(times, map_touch_unmap)
+    })
 }
 
 /// Processes each write to the same pages of their parent's, and so copy them.

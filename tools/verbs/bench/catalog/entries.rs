@@ -341,6 +341,13 @@ fn scale() -> Vec<Benchmark> {
             is_counted: false,
             ..new("full-ring", "", "munmap, with a ring of records that is always full")
         },
+        Benchmark {
+            sides: const { &[set("arenas=auto"), set("arenas=off")] },
+            linux_sides: SMALL_PAGES,
+            machine: Machine::SeveralCpus,
+            is_counted: false,
+            ..new("threads-map", "", "a thread on each CPU maps, touches and unmaps a page")
+        },
     ];
     for (name, size, counts) in [
         ("mappings", "mappings", [6500, 65_000]),

@@ -10,12 +10,12 @@ use crate::verbs::bench::words::digits;
 /// A benchmark, its metric or "" for each of its times, a name, and how many times faster than
 /// Linux with 4 KiB pages Pagoda aims to be.
 const RACES: &[(&str, &str, &str, Option<f64>)] = &[
-    ("munmap", "time per call", "munmap beside a reader", Some(5.0)),
+    ("munmap", "time per call", "munmap beside a reader", Some(8.0)),
     ("large-fork", "fork, exit and wait", "fork of 256 MiB", Some(50.0)),
-    ("small-fork", "fork, exit and wait", "fork of a small parent", Some(3.0)),
-    ("map-touch-unmap", "one page", "map, touch and unmap", Some(3.0)),
-    ("first-touch", "time per page", "first touch", Some(2.0)),
-    ("cow-fault", "time per page", "copy-on-write fault", Some(2.0)),
+    ("small-fork", "fork, exit and wait", "fork of a small parent", Some(4.0)),
+    ("map-touch-unmap", "one page", "map, touch and unmap", Some(8.0)),
+    ("first-touch", "time per page", "first touch", Some(2.5)),
+    ("cow-fault", "time per page", "copy-on-write fault", Some(2.2)),
     ("null-call", "getpid", "null call", Some(2.0)),
     ("pipe", "round trip", "pipe round trip", Some(3.0)),
     ("start-to-exit", "host time", "start to exit", Some(5.0)),
