@@ -11,7 +11,7 @@ use crate::harness::{Suite, pagoda};
 type Limit = (&'static str, [f64; 2]);
 
 /// The first three are targets. The others share pages or a file, and have about half as much again as
-/// they make. Only `fork` makes more on more CPUs, for the reason that docs/scaling.md gives.
+/// they make. docs/results.md has the counts, and says which grow with the CPUs.
 const LIMITS: &[Limit] = &[
     ("threads-touch", [1.0; 2]),
     ("threads-map", [20.0; 2]),

@@ -21,6 +21,14 @@ pub(crate) struct Fetched<M: Machine> {
     claims: Vec<ReadClaim<M>, MAX_TRANSFER>,
 }
 
+impl<M: Machine> Fetched<M> {
+    /// True if something else names `slot`, one of the run's, than the entry that is being filled.
+    pub fn is_wanted_elsewhere(&self, slot: &Slot<M>) -> bool {
+        // That entry holds a reference, and so do the run and the claim, if there is one.
+        slot.references() > 2 + u32::from(!self.claims.is_empty())
+    }
+}
+
 impl<M: Machine> Drop for Fetched<M> {
     fn drop(&mut self) {
         if !self.claims.is_empty() {

@@ -45,12 +45,14 @@ impl<M: Machine> Space<M> {
         let layout = self.layout.read_at(page);
         let Some(leaf) = layout.tree.leaf(page) else { return Ok(Ok(())) };
         let mut table = leaf.table.lock();
-        for ((at, slot), frame) in pages.into_iter().zip(run).zip(fetched.frames.drain(..)) {
+        let frames = core::mem::take(&mut fetched.frames);
+        for ((at, slot), frame) in pages.into_iter().zip(run).zip(frames) {
             let unchanged = table.get(at) == Pte::Swapped(slot.number());
             let Some((_, mapping)) = layout.mappings.get(at).filter(|_| unchanged) else {
                 continue;
             };
-            let stays_a_copy = were_cached || keep_slot(&frame, slot, write, at == page);
+            let is_shared = fetched.is_wanted_elsewhere(&slot);
+            let stays_a_copy = were_cached || keep_slot(&frame, slot, is_shared, write, at == page);
             let mut rights = with_implied_read(mapping.rights);
             if stays_a_copy || table.is_shared() || !mechanisms::may_be_writable(&table, at) {
                 rights -= Rights::WRITE;
@@ -81,16 +83,17 @@ impl<M: Machine> Space<M> {
 }
 
 /// Makes a frame that has just been read a copy of its slot, and returns true, if that is worthwhile.
-/// The fault was a `write` or not, and was for this very page if it `is_needed_now`.
+/// The slot `is_shared` if other tables name it too. The fault was a `write` or not, and was for
+/// this very page if it `is_needed_now`.
 fn keep_slot<M: Machine>(
     frame: &Frame<M>,
     slot: Slot<M>,
+    is_shared: bool,
     write: bool,
     is_needed_now: bool,
 ) -> bool {
     let slots = &attached::<M>().slots;
-    // Two of the references are the entry's and the fault's.
-    let others_want_it = slot.references() > 2 && M::settings().is(SwapCache::On);
+    let others_want_it = is_shared && M::settings().is(SwapCache::On);
     // A clean page that keeps its slot needs no second write, but slots must be plentiful.
     let may_save_a_write = !write && slots.free() > slots.total() / 2;
     let keep = !(write && is_needed_now) && (others_want_it || may_save_a_write);

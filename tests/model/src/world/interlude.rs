@@ -75,13 +75,15 @@ impl<P: Processor> Interlude<P> {
             }
             // As `write` would, which sets no accessed bit.
             (_, 24..) if !self.files.is_empty() => {
+                // A fetch that runs short of memory ends every epoch, and locks the tables that huge
+                // faults have filled. The caller is further up this very stack, and cannot let go.
+                let might_wait_for_caller = board.is_in_tlb_code.get() || checker.may_fill_early;
                 let objects = &mut checker.reference.objects;
                 let file = dice.usize(..self.files.len());
                 let Some(index) = dice.choice(0..objects.files[file].len()) else { return };
                 let (object, at) = (&self.files[file], index as u64);
                 let page = Model::<P>::on(cpu, || match self.has_source && file == 0 {
-                    // If it ran short of memory it would end every epoch, and so wait for the caller.
-                    true if board.is_in_tlb_code.get() => None,
+                    true if might_wait_for_caller => None,
                     true => object.page_or_zeroed(at).ok(),
                     false => object.resident_page(at),
                 });

@@ -1,10 +1,12 @@
 //! Reading and writing: through the MMU with its faults, through the tables, and through files.
 
+use pagoda_abi::counters::Counter;
 use pagoda_hal::{PageFault, Rights};
 use pagoda_vm::FaultError;
 use pagoda_vm::mechanisms::{Watch, WatchModes};
 
 use super::{Driver, address};
+use crate::World;
 use crate::checker::right_for;
 use crate::hardware::{Access, Fault, PAGE, Privilege};
 use crate::machine::Model;
@@ -43,7 +45,11 @@ impl<P: Processor> Driver<P> {
             (_, None) => false,
             (FaultError::Denied, Some(page)) => !page.allows(needed),
             (FaultError::Bus, Some(page)) => {
-                (page.written.is_some() || page.file_slot().is_some()) && self.swap_is_failing()
+                // A huge fault gives frames to pages that were never written, and they can be swapped.
+                let may_be_in_swap = page.written.is_some()
+                    || page.file_slot().is_some()
+                    || page.backing == Backing::Anonymous && self.counter(Counter::HugeFaults) > 0;
+                may_be_in_swap && self.swap_is_failing()
                     || self.checker().reference.objects.read(page).is_none()
             }
             // A call that ran out of memory may have protected pages that the reference has not.

@@ -87,3 +87,14 @@ fn scattered_faults_read_nothing_ahead() {
         assert_eq!(s.counts([PagesSwappedIn]), [8]);
     });
 }
+
+#[test]
+fn a_page_that_nobody_shares_gives_up_its_slot_when_slots_are_scarce() {
+    everywhere(&["swap_ram_mib=1"], |s| {
+        s.cached_by_both(20);
+        s.on(0, Op::PageOut(At::Page(A), 20));
+        let before = s.world.gauges().swap_free;
+        s.read(0, A, 1);
+        assert_eq!(s.world.gauges().swap_free, before + 1);
+    });
+}
