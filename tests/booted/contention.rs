@@ -25,8 +25,9 @@ const LIMITS: &[Limit] = &[
 fn simulate(cpus: u8, options: &str, workload: &str) -> Value {
     let file = tempfile::NamedTempFile::new().unwrap();
     let memory = 64 * u32::from(cpus).max(4);
-    let command = format!("simulate --timeout 600 --smp {cpus} --mem {memory}M {options} --json");
-    let run = pagoda(&command).args([file.path()]).args(["--", "bench", workload]);
+    let command = format!("simulate --timeout 600 --smp {cpus} --mem {memory}M {options}");
+    let run =
+        pagoda(&command).args(["--json".as_ref(), file.path()]).args(["--", "bench", workload]);
     run.succeeds().complains_of("stores to contended lines, for each operation");
     serde_json::from_slice(&fs::read(file.path()).unwrap()).unwrap()
 }

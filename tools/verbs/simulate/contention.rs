@@ -65,7 +65,7 @@ enum Places {
 impl Places {
     fn of(options: &Options, kallsyms: &Path) -> Result<Self> {
         if !options.kernel.is_linux() {
-            let symbols = Symbols::load(&guest::kernel(options.arch, options.checked)?);
+            let symbols = Symbols::load(guest::kernel(options.arch, options.checked)?);
             return Ok(Self::Pagoda(symbols.context("cannot read the kernel's symbols")?.into()));
         }
         let symbol = |line: &str| {

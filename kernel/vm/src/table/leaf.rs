@@ -392,8 +392,8 @@ impl<M: Machine> LockedLeaf<'_, M> {
         core::mem::take(&mut self.state.used).for_each(|index| {
             freed += 1;
             match FormatOf::<M>::decode_pte(self.word_at(index)) {
-                // SAFETY: the entry's reference; with no sharer or window, it is never read again.
                 Pte::Page { frame, .. } => {
+                    // SAFETY: the entry's reference; with no sharer or window, it is never read again.
                     unsafe { Frame::<M>::from_raw(frame) }.drop_among(&descriptors)
                 }
                 // SAFETY: likewise.

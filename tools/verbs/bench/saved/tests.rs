@@ -124,12 +124,12 @@ fn every_view_gives_the_interval() {
 #[test]
 fn a_gain_over_linux_is_split_and_a_loss_is_shown() {
     let run = munmap(&[2.0, 2.0]);
-    let row = ["2.0× faster", "3.0× faster", "6.0× faster", "2.0× slower", "5: met"];
+    let row = ["2.0× faster", "3.0× faster", "6.0× faster", "2.0× slower", "8: missed"];
     assert_eq!(races::table(&races::races(&run))[1][1..], row);
     let chart = chart::against_linux(&run).unwrap();
     assert!(row[..4].iter().chain(&["4.0× slower"]).all(|words| chart.contains(words)));
-    assert_eq!(races::races(&munmap(&[3.0, 3.0]))[0].verdict(), "5: missed");
-    assert_eq!(races::races(&munmap(&[2.0, 2.6]))[0].verdict(), "5: met, within noise");
+    assert_eq!(races::races(&munmap(&[1.0, 1.0]))[0].verdict(), "8: met");
+    assert_eq!(races::races(&munmap(&[1.2, 1.6]))[0].verdict(), "8: met, within noise");
 }
 
 #[test]
