@@ -5,6 +5,7 @@ use core::fmt;
 
 use pagoda_core::sched;
 use pagoda_core::sync::Lock;
+use pagoda_hal::PAGE_SIZE;
 
 use super::buffers::Buffers;
 use crate::errno::{Errno, Result};
@@ -68,14 +69,23 @@ impl Default for SeqFile {
 impl SeqFile {
     /// Reads from byte `at`, making pieces as it goes. The state is taken out of `home` during the
     /// copy, which may sleep. A reader that comes meanwhile starts from the beginning.
+    ///
+    /// As on Linux, a read of a page or more stops before a later piece that does not fit.
     pub fn read(home: &Lock<Self>, buffers: &mut Buffers, at: u64, make: MakePiece) -> Result<()> {
         let mut seq_file = core::mem::take(&mut *home.lock());
         if at == 0 || at < seq_file.start {
             seq_file = Self::default();
         }
+        let wants_whole_pieces = buffers.remaining() >= PAGE_SIZE;
         while buffers.remaining() > 0 {
             let (skip, len) =
                 (at + buffers.done() as u64 - seq_file.start, seq_file.text.len() as u64);
+            if wants_whole_pieces
+                && buffers.done() > 0
+                && len - skip.min(len) > buffers.remaining() as u64
+            {
+                break;
+            }
             if skip < len {
                 buffers.copy_to_user(&seq_file.text.0[skip as usize..])?;
                 continue;

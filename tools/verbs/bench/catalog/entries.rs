@@ -285,7 +285,11 @@ fn huge() -> Vec<Benchmark> {
             is_counted: true,
             ..new("huge-fork", "fork of a parent that has touched 256 MiB")
         },
-        new("huge-sparse", "one page is touched in each 256 KiB of 64 MiB"),
+        Benchmark {
+            // Linux's `MemFree` leaves out the frames that its CPUs cache, which can be all that is taken.
+            needs_pagoda: true,
+            ..new("huge-sparse", "one page is touched in each 256 KiB of 64 MiB")
+        },
         Benchmark {
             is_slow: true,
             boots_once: true,
