@@ -124,6 +124,19 @@ static void smaps_counts_pages_by_kind(void) {
     CHECK(pages_of(one, "Shared_Dirty:") == 8 && pages_of(one, "Pss:") == 4);
 }
 
+/* stress-ng reads smaps until a read is short, so on Linux it reads one page and no more. */
+static void a_large_read_of_smaps_ends_with_a_whole_mapping(void) {
+    for (int i = 0; i < 16; i++) map_alone(1, ANON, -1);
+    char first[4096], next[4096];
+    int fd = open("/proc/self/smaps", O_RDONLY);
+    long len = read(fd, first, sizeof first);
+    CHECK(len > 0 && first[len - 1] == '\n');
+    unsigned long start, end;
+    CHECK((len = read(fd, next, sizeof next - 1)) > 0);
+    next[len] = 0;
+    CHECK(sscanf(next, "%lx-%lx ", &start, &end) == 2 && start < end && !close(fd));
+}
+
 /* Redis measures what a snapshot costs in this way. The mapping spans whole leaf tables, which fork may share. */
 static void a_childs_private_pages_are_those_that_were_copied(void) {
     enum { PAGES = 2048 };
@@ -367,6 +380,7 @@ static void cmdline_shows_a_title(void) {
 static const struct test_case cases[] = {
     CASE(threads_have_directories),
     CASE(smaps_counts_pages_by_kind),
+    CASE(a_large_read_of_smaps_ends_with_a_whole_mapping),
     CASE(a_childs_private_pages_are_those_that_were_copied),
     CASE(clear_refs_restarts_the_working_set),
     CASE(mem_reaches_another_process),

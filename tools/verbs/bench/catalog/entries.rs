@@ -33,7 +33,8 @@ const ZYGOTE_FORKS: &[Side] = &[
     Side { label: "fork=copy", ..set("fork=copy fault_around=1") },
 ];
 const SHM_TABLES: &[Side] = &[set("shm_tables=on"), set("shm_tables=off")];
-const HUGE: &[Side] = &[set("huge=always"), set("huge=promote"), set("huge=never")];
+/// The digest takes the second side for the one with the mechanism off.
+const HUGE: &[Side] = &[set("huge=always"), set("huge=never"), set("huge=promote")];
 const TLB_SHARE: &[Side] = &[set("tlb_share=on"), set("tlb_share=off")];
 const RESERVE: &[Side] = &[set("reserve=on"), set("reserve=off")];
 const EVERYTHING: &[Side] = &[
